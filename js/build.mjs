@@ -1,0 +1,29 @@
+// Bundles the front end. Usage: node build.mjs [output file]
+
+import { mkdir, rename, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
+import { fileURLToPath } from "node:url";
+import { bundleText } from "./bundler.mjs";
+
+// A notebook stores the bundle once per widget.
+const MAX_BYTES = 300_000;
+
+const local = (path) => fileURLToPath(new URL(path, import.meta.url));
+const output = process.argv[2] ?? local("../graphwidget/widget/static/widget.js");
+
+// esbuild has already printed its errors.
+const text = await bundleText(local("src/index.ts"), { format: "esm" }).catch(() =>
+  process.exit(1),
+);
+const bytes = Buffer.byteLength(text);
+if (bytes > MAX_BYTES) {
+  console.error(`The bundle has ${bytes} bytes; the limit is ${MAX_BYTES}.`);
+  process.exit(1);
+}
+
+// A running kernel may be reading the file, so it is replaced in one step.
+const partial = `${output}.${process.pid}.partial`;
+await mkdir(dirname(output), { recursive: true });
+await writeFile(partial, text);
+await rename(partial, output);
+console.log(`widget.js: ${(bytes / 1000).toFixed(1)} kB`);
