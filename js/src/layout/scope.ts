@@ -1,0 +1,84 @@
+import { type Drawing, drawPart } from "./drawing";
+import { areaOf, PACKING_GAP, pack } from "./packing";
+import { splitIntoParts } from "./parts";
+import { EXIT, type Point, type ScopeInput, type ScopeLayout } from "./types";
+
+/** Between the title and the first port. */
+const TITLE_GAP = 10;
+/** How much blank space may be added on the right to balance what the title leaves on the left. */
+const MAX_BALANCE = 60;
+const NO_MARGINS = { title: 0, top: 0, bottom: 0 };
+
+/** Lays out the children of one scope. The same input always gives the same result. */
+export function layoutScope(input: ScopeInput): ScopeLayout {
+  const { nets, title, padding, autoStubs = true } = input;
+  const top = Math.max(padding, title.height && title.height + 4);
+  const margins = { title: title.height, top, bottom: padding };
+  const [bordering, ...others] = splitIntoParts(input);
+  const loose = others.map((part) => drawPart(part, nets, NO_MARGINS, autoStubs));
+
+  // What touches the border, or else a dominant part, stands on the left; the rest is packed by it.
+  const hasPorts = bordering.wires.length > 0;
+  const main =
+    (hasPorts ? undefined : takeDominant(loose)) ?? drawPart(bordering, nets, margins, autoStubs);
+  const mainTop = hasPorts ? 0 : top;
+  const block = pack(loose, main.height + mainTop - top);
+
+  let indent = 0;
+  for (const { enters, routes } of main.wires) {
+    if (!enters || !title.width) continue;
+    const port = padding + routes[0].points[0].x - main.left;
+    indent = Math.max(indent, Math.ceil(title.width + TITLE_GAP - port));
+  }
+  const blockLeft = main.width && Math.ceil(main.width) + (loose.length ? 2 * PACKING_GAP : 0);
+  const needed = 2 * padding + indent + blockLeft + block.width + Math.min(indent, MAX_BALANCE);
+  const width = Math.ceil(Math.max(needed, title.width + padding));
+  const height = Math.ceil(
+    Math.max(hasPorts ? main.height : top + main.height + padding, top + block.height + padding),
+  );
+
+  const layout: ScopeLayout = {
+    width,
+    height,
+    boxes: input.boxes.map(() => ({ x: 0, y: 0 })),
+    nets: nets.map(() => ({ routes: [] })),
+  };
+  const left = padding + indent + Math.floor((width - needed) / 2);
+  stamp(layout, main, left, mainTop);
+  block.places.forEach(({ x, y }, i) => {
+    stamp(layout, loose[i], left + blockLeft + x, top + y);
+  });
+  for (const { routes } of layout.nets) routes.sort((a, b) => a.target - b.target);
+  return layout;
+}
+
+/** Removes and returns the drawing that is larger than all others together, if there is one. */
+function takeDominant(drawings: Drawing[]): Drawing | undefined {
+  const total = drawings.reduce((sum, drawing) => sum + areaOf(drawing), 0);
+  const index = drawings.findIndex((drawing) => 2 * areaOf(drawing) > total);
+  return index < 0 ? undefined : drawings.splice(index, 1)[0];
+}
+
+/** Copies a drawing into the layout, with its top left corner at the given place. */
+function stamp(layout: ScopeLayout, drawing: Drawing, left: number, top: number): void {
+  const dx = Math.ceil(left - drawing.left);
+  const move = ({ x, y }: Point) => ({ x: x + dx, y: y + top });
+  drawing.members.forEach((box, i) => {
+    layout.boxes[box] = move(drawing.boxes[i]);
+  });
+  for (const { net, enters, routes, label } of drawing.wires) {
+    const result = layout.nets[net];
+    if (label) result.label = { ...label, ...move(label) };
+    if (enters) result.entryX = routes[0].points[0].x + dx;
+    for (const route of routes) {
+      route.points = route.points.map(move);
+      if (route.stub) route.stub = { ...route.stub, ...move(route.stub) };
+      if (route.target === EXIT) {
+        const port = route.points[route.points.length - 1];
+        port.y = layout.height;
+        result.exitX = port.x;
+      }
+      result.routes.push(route);
+    }
+  }
+}
