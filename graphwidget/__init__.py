@@ -1,0 +1,114 @@
+"""Look inside machine-learning models, from Python and in a notebook widget."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from graphwidget.graph.builder import GraphBuilder
+from graphwidget.graph.errors import (
+    FormatError,
+    GraphError,
+    GraphNotFoundError,
+    InvalidArgumentError,
+    LimitError,
+    MissingDependencyError,
+    NodeExistsError,
+    NodeNotInGraphError,
+    ValueNotKeptError,
+)
+from graphwidget.graph.graph import Graph
+from graphwidget.graph.node import Node
+from graphwidget.graph.node_tree import NodeTree
+
+if TYPE_CHECKING:
+    from graphwidget import examples, rewrite
+    from graphwidget.devices.memory_report import read_memory_report
+    from graphwidget.devices.registry import device_shape, register_device
+    from graphwidget.devices.shape import DeviceShape
+    from graphwidget.devices.xla_notation import parse_shape
+    from graphwidget.formats.loading import load
+    from graphwidget.recorders.recording import capture, record
+    from graphwidget.rewrite.editor import GraphEditor
+    from graphwidget.rewrite.graph_diff import GraphDiff, diff
+    from graphwidget.runs.comparison import Comparison, compare
+    from graphwidget.runs.diagnosis import Diagnosis
+    from graphwidget.runs.opening import load_run
+    from graphwidget.runs.run import Run
+    from graphwidget.runs.watches import Watch, WatchpointHit
+    from graphwidget.widget.graph_widget import GraphWidget
+    from graphwidget.widget.showing import show
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `import graphwidget` stays quick.
+_HOMES = {
+    "read_memory_report": "devices.memory_report",
+    "device_shape": "devices.registry",
+    "register_device": "devices.registry",
+    "DeviceShape": "devices.shape",
+    "parse_shape": "devices.xla_notation",
+    "load": "formats.loading",
+    "capture": "recorders.recording",
+    "record": "recorders.recording",
+    "GraphEditor": "rewrite.editor",
+    "GraphDiff": "rewrite.graph_diff",
+    "diff": "rewrite.graph_diff",
+    "Comparison": "runs.comparison",
+    "compare": "runs.comparison",
+    "Diagnosis": "runs.diagnosis",
+    "load_run": "runs.opening",
+    "Run": "runs.run",
+    "Watch": "runs.watches",
+    "WatchpointHit": "runs.watches",
+    "GraphWidget": "widget.graph_widget",
+    "show": "widget.showing",
+}
+
+__all__ = [
+    "Comparison",
+    "DeviceShape",
+    "Diagnosis",
+    "FormatError",
+    "Graph",
+    "GraphBuilder",
+    "GraphDiff",
+    "GraphEditor",
+    "GraphError",
+    "GraphNotFoundError",
+    "GraphWidget",
+    "InvalidArgumentError",
+    "LimitError",
+    "MissingDependencyError",
+    "Node",
+    "NodeExistsError",
+    "NodeNotInGraphError",
+    "NodeTree",
+    "Run",
+    "ValueNotKeptError",
+    "Watch",
+    "WatchpointHit",
+    "capture",
+    "compare",
+    "device_shape",
+    "diff",
+    "examples",
+    "load",
+    "load_run",
+    "parse_shape",
+    "read_memory_report",
+    "record",
+    "register_device",
+    "rewrite",
+    "show",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in ("examples", "rewrite"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""One subpackage per family of formats. Each declares its `FORMATS`; see `registry`."""

@@ -1,0 +1,1 @@
+"""The immutable, columnar graph. It knows no format, framework or widget."""

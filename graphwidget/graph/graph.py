@@ -1,0 +1,227 @@
+"""The public face of a graph."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph import tables, traversal
+from graphwidget.graph.adjacency import Adjacency
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.display import Showable
+from graphwidget.graph.errors import GraphNotFoundError, ValueNotKeptError
+from graphwidget.graph.listing import Listing, Rows
+from graphwidget.graph.listing_detail import detail_columns
+from graphwidget.graph.lookup import Lookup
+from graphwidget.graph.node import Node
+from graphwidget.graph.node_tree import NodeTree
+from graphwidget.graph.search import Searcher
+from graphwidget.graph.summary import summarise
+from graphwidget.graph.tensor_type import TensorType
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from graphwidget.rewrite.editor import GraphEditor
+
+
+class Graph(Showable):
+    """An immutable computation graph. Get one from `load` or `GraphBuilder`.
+
+    `columns`, `lookup`, `listing` and `searcher` serve the rest of the package; they are not API.
+    """
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.lookup = Lookup(columns)
+        self.listing = Listing(columns, columns.hierarchy)
+        self.searcher = Searcher(columns)
+
+    @property
+    def name(self) -> str:
+        return self.columns.name
+
+    @property
+    def format(self) -> str:
+        """Where the graph came from, such as "onnx"."""
+        return self.columns.source_format
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What the source says about itself: its producer, versions and signatures."""
+        return dict(self.columns.metadata)
+
+    @property
+    def nodes(self) -> pd.DataFrame:
+        return tables.node_table(self.columns, np.arange(len(self.columns)))
+
+    @property
+    def edges(self) -> pd.DataFrame:
+        return tables.edge_table(self.columns)
+
+    @property
+    def tensors(self) -> pd.DataFrame:
+        return tables.tensor_table(self.columns)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(map(self.columns.tensor_name, self.columns.graph_inputs))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(map(self.columns.tensor_name, self.columns.graph_outputs))
+
+    @property
+    def graph_names(self) -> tuple[str, ...]:
+        return self.columns.graph_names
+
+    @property
+    def scope_tree(self) -> NodeTree:
+        return self.search_tree()
+
+    def node(self, name: str) -> Node:
+        return Node(self.columns, self.lookup.node(name))
+
+    def value(self, tensor: str) -> NDArray[Any]:
+        """A weight or constant, read on demand."""
+        found = self.lookup.tensor(tensor)
+        value = self.columns.details.value(int(self.columns.tensor_node[found]))
+        if value is None:
+            raise ValueNotKeptError(
+                f"The graph holds no value for {self.columns.tensor_name(found)!r}; it has only "
+                "stored weights and constants. Run the model with gw.capture to get the others."
+            )
+        return np.array(value)
+
+    def list_nodes(self, scope: str = "", *, detail: bool = False) -> pd.DataFrame:
+        """A scope's direct children."""
+        rows = self.listing.children(self.lookup.place(scope).scope)
+        return self.listing.table(rows, **(detail_columns(self.columns, rows) if detail else {}))
+
+    def get_node_type(self, name: str) -> str:
+        node, scope = self.lookup.place(name)
+        return self.columns.op(node) if node >= 0 else self.listing.scope_type(scope)
+
+    def get_full_name(self, name: str) -> str:
+        place = self.lookup.place(name)
+        full_name = self.columns.full_names[place.node] if place.node >= 0 else ""
+        return full_name or self.lookup.name_of(place)
+
+    def validate_node_name(self, name: str, graph_name: str | None = None) -> None:
+        """Raises unless the name is in the graph, or in the top-level graph given."""
+        if graph_name is not None and graph_name not in self.graph_names:
+            known = ", ".join(map(repr, self.graph_names))
+            raise GraphNotFoundError(f"No graph is named {graph_name!r}; there are {known}.")
+        if graph_name is None or len(self.graph_names) == 1:
+            self.lookup.place(name)
+            return
+        place = self.lookup.find(f"{graph_name}/{name}".rstrip("/")) or self.lookup.place(name)
+        if self.lookup.name_of(place).split("/")[0] != graph_name:
+            raise self.lookup.miss(f"{graph_name}/{name}")
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.lookup.find(name) is not None
+
+    def get_tensor_history(self, name: str, depth: int = 0) -> pd.DataFrame:
+        """A node's outputs, the tensors it reads, and theirs for `depth` more hops."""
+        history = traversal.tensor_history(self.columns, self.lookup.place(name), depth)
+        return tables.history_table(self.columns, history)
+
+    def search(
+        self,
+        text: str = "",
+        *,
+        regex: bool = False,
+        op: str | Iterable[str] | None = None,
+        category: str | None = None,
+    ) -> pd.DataFrame:
+        """Every node and scope whose name holds the text, in any letter case."""
+        return self.listing.search_table(self._matches(text, regex, op, category))
+
+    def search_tree(
+        self,
+        text: str = "",
+        *,
+        regex: bool = False,
+        op: str | Iterable[str] | None = None,
+        category: str | None = None,
+    ) -> NodeTree:
+        """The matches of `search`, under their scopes."""
+        return self.listing.tree(self._matches(text, regex, op, category))
+
+    def _matches(
+        self, text: str, regex: bool, op: str | Iterable[str] | None, category: str | None
+    ) -> Rows:
+        return self.listing.rows(*self.searcher.find(text, regex=regex, op=op, category=category))
+
+    def upstream(self, name: str, depth: int | None = None) -> pd.DataFrame:
+        """The nodes that a node or scope depends on, nearest first."""
+        return self._reach(self.columns.predecessors, name, depth)
+
+    def downstream(self, name: str, depth: int | None = None) -> pd.DataFrame:
+        """The nodes that depend on a node or scope, nearest first."""
+        return self._reach(self.columns.successors, name, depth)
+
+    def _reach(self, edges: Adjacency, name: str, depth: int | None) -> pd.DataFrame:
+        if depth is not None:
+            traversal.check_depth(depth)
+        starts = traversal.nodes_at(self.columns.hierarchy, self.lookup.place(name))
+        nodes, distances = traversal.reach(edges, starts, depth)
+        return tables.node_table(self.columns, nodes, distance=tables.counts(distances))
+
+    def get_input_node(self, ref: str) -> Node:
+        """The node behind `a`, `a:1` or `^a`."""
+        return Node(self.columns, self.lookup.reference(ref))
+
+    def get_tensor_properties(self, ref: str) -> TensorType:
+        """A tensor's `dtype` and `shape`."""
+        return self.columns.tensor_type(self.lookup.tensor(ref))
+
+    def infer_scopes(self) -> Graph:
+        """A graph whose flat parts are grouped by structure."""
+        from graphwidget.graph.grouping import infer_scopes
+
+        return Graph(infer_scopes(self.columns))
+
+    def aggregate(self, min_count: int = 5) -> Graph:
+        """A graph grouped as MindInsight does."""
+        from graphwidget.graph.aggregation import aggregate_columns
+
+        return Graph(aggregate_columns(self.columns, min_count))
+
+    def readable_dump(self, scope: str = "", *, shapes: bool = False) -> str:
+        """The graph, or one scope, as text in CANN's readable form."""
+        from graphwidget.graph.dump import dump_text
+
+        return dump_text(self.columns, self.lookup.place(scope), shapes=shapes)
+
+    def device_shapes(
+        self,
+        device: str | None = None,
+        *,
+        scope: str = "",
+        sizes: Mapping[str, int] | None = None,
+    ) -> pd.DataFrame:
+        """What each tensor occupies on a device. `sizes` binds symbolic dimensions."""
+        from graphwidget.devices.table import device_table
+
+        return device_table(self, device, scope=scope, sizes=sizes)
+
+    def edit(self, *, sub_scope: str = "", prefix: str = "") -> GraphEditor:
+        """An editor that builds a changed copy."""
+        from graphwidget.rewrite.editor import GraphEditor
+
+        return GraphEditor(self, sub_scope=sub_scope, prefix=prefix)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes ONNX or GraphDef, for a graph that came from that format."""
+        from graphwidget.formats.saving import save_graph
+
+        save_graph(self, path, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return summarise(self.columns, self.listing)

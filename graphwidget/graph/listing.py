@@ -1,0 +1,151 @@
+"""Tables and trees whose rows are nodes and scopes side by side."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from graphwidget.graph import tables
+from graphwidget.graph.adjacency import Ints, ints
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.draft import Kind
+from graphwidget.graph.hierarchy import Hierarchy, ScopeKind
+from graphwidget.graph.naming import last_segment
+from graphwidget.graph.node_tree import NodeTree
+from graphwidget.graph.tensor_type import INT64_MAX
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Rows(NamedTuple):
+    """Parallel ids, -1 for none. An op that owns bodies has both."""
+
+    nodes: Ints
+    scopes: Ints
+
+
+class Listing:
+    def __init__(self, columns: Columns, hierarchy: Hierarchy) -> None:
+        self._columns, self._hierarchy = columns, hierarchy
+
+    @cached_property
+    def op_counts(self) -> Ints:
+        return self._hierarchy.roll_up((self._columns.kind == Kind.OP).astype(np.int64), np.add)
+
+    @cached_property
+    def parameters(self) -> Ints:
+        """Per scope; -1 if the size of any parameter in it is unknown."""
+        sizes, hierarchy = self._columns.node_parameters, self._hierarchy
+        unknown = hierarchy.roll_up(sizes < 0, np.logical_or)
+        unknown |= hierarchy.roll_up(sizes.astype(np.float64), np.add) >= INT64_MAX
+        return np.where(unknown, -1, hierarchy.roll_up(sizes, np.add))
+
+    @cached_property
+    def child_counts(self) -> Ints:
+        hierarchy = self._hierarchy
+        plain = hierarchy.parent[1:][hierarchy.owner[1:] < 0]
+        return hierarchy.nodes.counts() + np.bincount(plain, minlength=len(hierarchy))
+
+    def scope_type(self, scope: int) -> str:
+        if (owner := self._hierarchy.owner[scope]) >= 0:
+            return self._columns.op(owner)
+        aggregated = self._hierarchy.kind[scope] == ScopeKind.AGGREGATION
+        return "aggregation_scope" if aggregated else "name_scope"
+
+    def rows(self, nodes: Ints, scopes: Ints) -> Rows:
+        """The given nodes and plain scopes, in the order in which the graph reaches them."""
+        hierarchy = self._hierarchy
+        scopes = scopes[hierarchy.owner[scopes] < 0]
+        homes = hierarchy.home[nodes]
+        opened = np.where(hierarchy.owner[homes] == nodes, homes, -1)
+        order = np.argsort(np.append(self._first_op[scopes], nodes), kind="stable")
+        return Rows(
+            np.append(np.full(len(scopes), -1), nodes)[order], np.append(scopes, opened)[order]
+        )
+
+    @cached_property
+    def _first_op(self) -> Ints:
+        # Files list weights ahead of all ops, in no useful order.
+        count = len(self._columns)
+        ops = np.where(self._columns.kind == Kind.OP, np.arange(count), count)
+        first = self._hierarchy.roll_up(ops, np.minimum, count)
+        return np.where(first < count, first, self._hierarchy.first_node)
+
+    def children(self, scope: int) -> Rows:
+        if scope < 0:
+            return Rows(ints([]), ints([]))
+        return self.rows(ints(self._hierarchy.nodes[scope]), ints(self._hierarchy.children[scope]))
+
+    def names(self, rows: Rows) -> list[str]:
+        return [
+            self._columns.names[node] if node >= 0 else self._hierarchy.names[scope]
+            for node, scope in zip(rows.nodes.tolist(), rows.scopes.tolist(), strict=True)
+        ]
+
+    def _types(self, rows: Rows) -> Any:
+        types = np.full(len(rows.nodes), "name_scope", dtype=object)
+        types[self._hierarchy.kind[rows.scopes] == ScopeKind.AGGREGATION] = "aggregation_scope"
+        leaves = rows.nodes >= 0
+        types[leaves] = self._columns.ops.take(rows.nodes[leaves])
+        return types
+
+    def table(self, rows: Rows, **extra: Any) -> pd.DataFrame:
+        columns, hierarchy = self._columns, self._hierarchy
+        nodes, scopes = rows
+        opens = scopes >= 0
+
+        def of_nodes(values: Any, missing: int) -> Any:
+            return np.append(values, missing)[nodes]
+
+        is_op = of_nodes(columns.kind == Kind.OP, 0)
+        data = {
+            "type": self._types(rows),
+            "subnode_count": tables.counts(np.where(opens, self.child_counts[scopes], 0)),
+            "op_count": tables.counts(np.where(opens, self.op_counts[scopes], is_op)),
+            "parameters": tables.counts(
+                np.where(opens, self.parameters[scopes], of_nodes(columns.node_parameters, 0))
+            ),
+            **tables.type_columns(columns, of_nodes(columns.first_output, -1)),
+            "module": tables.objects([hierarchy.labels.get(scope) for scope in scopes.tolist()]),
+            "inferred": opens & (hierarchy.kind[scopes] == ScopeKind.INFERRED),
+            **extra,
+        }
+        return tables.frame(data, self.names(rows))
+
+    def search_table(self, rows: Rows) -> pd.DataFrame:
+        leaves = rows.nodes >= 0
+        extra = {}
+        for key, values in tables.node_columns(self._columns, rows.nodes[leaves]).items():
+            if key not in ("dtype", "shape"):
+                extra[key] = np.full(len(leaves), None, dtype=object)
+                extra[key][leaves] = values
+        parents = self._hierarchy.parent[rows.scopes[~leaves]]
+        extra["scope"][~leaves] = tables.pick(self._hierarchy.names, parents)
+        return self.table(rows, **extra)
+
+    def tree(self, rows: Rows) -> NodeTree:
+        """The rows and their ancestors."""
+        hierarchy = self._hierarchy
+        trees = {0: NodeTree("", "name_scope")}
+
+        def tree_of(scope: int) -> NodeTree:
+            missing = []
+            while scope not in trees:
+                missing.append(scope)
+                scope = int(hierarchy.parent[scope])
+            tree = trees[scope]
+            for scope in reversed(missing):
+                segment = last_segment(hierarchy.names[scope])
+                tree = trees[scope] = tree.add(segment, self.scope_type(scope))
+            return tree
+
+        for node, scope in zip(rows.nodes.tolist(), rows.scopes.tolist(), strict=True):
+            if scope >= 0:
+                tree_of(scope)
+            else:
+                segment = last_segment(self._columns.names[node])
+                tree_of(int(hierarchy.node_scope[node])).add(segment, self._columns.op(node))
+        return trees[0]

@@ -1,0 +1,140 @@
+"""Finds nodes and scopes by text, op type and category."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph import limits
+from graphwidget.graph.adjacency import Ints
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.draft import Kind
+from graphwidget.graph.errors import InvalidArgumentError, LimitError
+
+CATEGORIES = ("parameter", "weight", "gradient", "activation")
+ACTIVATIONS = frozenset(
+    """elu fastgelu gelu hsigmoid hswish leakyrelu logsigmoid logsoftmax prelu relu relu6 reluv2
+    sigmoid softmax tanh celu selu silu swish mish softplus softsign hardsigmoid hardswish hardtanh
+    logistic safesoftmax logsigmoidforward thresholdedrelu quickgelu""".split()  # noqa: SIM905
+)
+_WEIGHT_LEAVES = ("weight", "weights", "bias", "biases", "kernel", "gamma", "beta", "embeddings")
+
+
+class Matches(NamedTuple):
+    nodes: Ints
+    scopes: Ints
+
+
+class Searcher:
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [*self._columns.names, *self._columns.hierarchy.names]
+
+    @cached_property
+    def _folded_names(self) -> list[str]:
+        return list(map(str.casefold, self._names))
+
+    def find(
+        self,
+        text: str = "",
+        *,
+        regex: bool = False,
+        op: str | Iterable[str] | None = None,
+        category: str | None = None,
+    ) -> Matches:
+        columns = self._columns
+        if not isinstance(text, str):
+            raise InvalidArgumentError(f"The search text is a str; got {text!r}.")
+        found = self._match_regex(text) if regex and text else self._match_text(text)
+        nodes, scopes = found[: len(columns)], found[len(columns) :]
+        scopes &= (columns.hierarchy.owner < 0) & (op is None and category is None)
+        scopes[0] = False
+        if op is not None:
+            nodes &= columns.ops.among({o.lower() for o in ([op] if isinstance(op, str) else op)})
+        if category is not None:
+            nodes &= category_mask(columns, category)
+        return Matches(np.flatnonzero(nodes), np.flatnonzero(scopes))
+
+    def _match_text(self, text: str) -> NDArray[np.bool_]:
+        if not text:
+            return np.ones(len(self._names), dtype=bool)
+        folded = text.casefold()
+        return np.frombuffer(bytearray([folded in name for name in self._folded_names]), bool)
+
+    def _match_regex(self, text: str) -> NDArray[np.bool_]:
+        import regex  # unlike re, it can be given a time limit
+
+        _check_repeats(text)
+        try:
+            search = regex.compile(text, regex.IGNORECASE).search
+        except (regex.error, RecursionError, OverflowError, ValueError) as error:
+            raise InvalidArgumentError(f"{text!r} is not a valid regex: {error}.") from None
+        names = self._names
+        seconds = limits.REGEX_SECONDS * max(1, len(names) / 500_000)
+        deadline = time.monotonic() + seconds
+        found = bytearray()
+        try:
+            for name in names:
+                left = deadline - time.monotonic()
+                if left <= 0:
+                    raise TimeoutError
+                found.append(search(name, timeout=left) is not None)
+        except TimeoutError:
+            raise LimitError(
+                f"The regex {text!r} ran for over {seconds:g} s. Avoid nested repeats like (a+)+."
+            ) from None
+        return np.frombuffer(found, bool)
+
+
+def _check_repeats(pattern: str) -> None:
+    """Compiling unrolls counted repeats, and the time limit does not cover that."""
+    import regex
+
+    unrolled = 1
+    for count in regex.findall(r"\{\s*([0-9]{1,18})", pattern):
+        unrolled *= max(1, int(count))
+    limits.check_limit("The product of a regex's counted repeats", unrolled, 1_000_000)
+
+
+def category_mask(columns: Columns, category: str) -> NDArray[np.bool_]:
+    """Which nodes are in a category."""
+    wanted = category.lower() if isinstance(category, str) else category
+    if wanted not in CATEGORIES:
+        raise InvalidArgumentError(
+            f"Unknown category {category!r}; expected one of {', '.join(CATEGORIES)}."
+        )
+    parameters: NDArray[np.bool_] = columns.kind == Kind.PARAMETER
+    if wanted == "parameter":
+        return parameters
+    if wanted == "weight":
+        for node in np.flatnonzero(parameters).tolist():
+            parameters[node] = _is_weight(columns, node)
+        return parameters
+    backward = np.fromiter(map(_is_backward, columns.names, columns.full_names), bool)
+    if wanted == "gradient":
+        return backward & ~parameters & (columns.kind != Kind.CONSTANT)
+    ops = {op.lower() for op in columns.ops.texts if op.lower().replace("_", "") in ACTIVATIONS}
+    return columns.ops.among(ops) & ~backward
+
+
+def _is_backward(name: str, full_name: str) -> bool:
+    return "gradients" in (name[:10].lower().split("/")[0], full_name[:10].lower().split("/")[0])
+
+
+def _is_weight(columns: Columns, node: int) -> bool:
+    name, full_name = columns.names[node], columns.full_names[node].lower()
+    if _is_backward(name, full_name) or "optimizer-" in full_name or name.startswith("optimizer/"):
+        return False
+    if columns.details.weights_by_name_only:
+        return full_name.endswith((".weight", ".bias"))
+    # Exporters rename a transposed weight to the likes of onnx::MatMul_812.
+    ranks = (len(columns.tensor_type(tensor).shape or ()) for tensor in columns.outputs(node))
+    return full_name.endswith(_WEIGHT_LEAVES) or any(rank >= 2 for rank in ranks)

@@ -1,0 +1,1 @@
+"""One recorder per framework: execution in, steps out."""

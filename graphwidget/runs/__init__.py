@@ -1,0 +1,1 @@
+"""Recorded values: runs, their store, watchpoints, diagnosis and comparison."""

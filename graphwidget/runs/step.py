@@ -1,0 +1,78 @@
+"""One step of a run, in a form that no framework is needed to read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph.graph import Graph
+
+
+class Status(IntEnum):
+    NOT_RECORDED = 0
+    NOT_RUN = 1
+    STATS_ONLY = 2
+    KEPT = 3
+    EVICTED = 4
+
+
+class Phase(IntEnum):
+    FORWARD = 0
+    BACKWARD = 1
+    OPTIMIZER = 2
+
+
+# The floats are over finite values (magnitudes for complex), std with no correction.
+# Unknown is NaN for a float and -1 for a count.
+FLOAT_STATS = ("min", "max", "mean", "std", "abs_mean")
+COUNT_STATS = ("nan_count", "pos_inf_count", "neg_inf_count", "zero_count")
+STATS = np.dtype(
+    [(name, "f8") for name in FLOAT_STATS]
+    + [(name, "i8") for name in COUNT_STATS]
+    + [("status", "u1")]
+)
+
+
+def blank_stats(tensor_count: int) -> NDArray[np.void]:
+    stats = np.zeros(tensor_count, dtype=STATS)
+    for name in FLOAT_STATS:
+        stats[name] = np.nan
+    for name in COUNT_STATS:
+        stats[name] = -1
+    return stats
+
+
+class RunError(NamedTuple):
+    node: str | None
+    exception: BaseException
+
+
+@dataclass
+class Roles:
+    """What nodes and tensors mean to training. Keys and values are ids in the step's graph."""
+
+    phases: NDArray[np.int8] | None = None  # per node; None when all are forward
+    outputs: list[int] = field(default_factory=list)  # tensors that the model returned
+    losses: list[int] = field(default_factory=list)  # tensors that backward started from
+    gradients: dict[int, int] = field(default_factory=dict)  # parameter node -> final gradient
+    applied: list[int] = field(default_factory=list)  # gradients as an optimizer received them
+    updates: dict[int, int] = field(default_factory=dict)  # parameter node -> its new tensor
+    forward_of: dict[int, int] = field(default_factory=dict)  # backward node -> forward node
+    update_skipped: bool = False  # by a GradScaler
+
+
+@dataclass
+class Step:
+    number: int
+    graph: Graph  # the same object as in the step before while nothing in it changes
+    stats: NDArray[np.void]  # a STATS row per tensor id
+    values: Mapping[int, NDArray[Any]] = field(default_factory=dict)  # by tensor id; may be lazy
+    roles: Roles = field(default_factory=Roles)
+    # Attributes by node id that differ from the graph's, such as Adam's step size.
+    attrs: dict[int, Mapping[str, Any]] = field(default_factory=dict)
+    error: RunError | None = None
