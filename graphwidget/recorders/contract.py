@@ -16,6 +16,7 @@ class Plan:
     # Also keep the inputs and outputs of ops at which a non-finite value appears or changes kind,
     # and of ops where one vanishes.
     keep_suspects: bool = False
+    keep_parameters: tuple[str, ...] = ()  # patterns within which only parameters are copied
     abs_mean: bool = False  # a watch needs this statistic, which costs another pass
     # Set when a watch is on. Called just before an optimizer changes weights, with the step so
     # far. It may raise, and the weights then stay as they are.
