@@ -1,0 +1,5 @@
+"""Small models made in code, for the README and tutorials."""
+
+from graphwidget.examples.onnx_encoder import transformer
+
+__all__ = ["transformer"]

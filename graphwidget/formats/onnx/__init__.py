@@ -1,0 +1,57 @@
+"""ONNX models: files, bytes and `ModelProto`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from graphwidget.formats.protobuf_wire import LENGTH, VARINT, leading_fields
+from graphwidget.formats.registry import Format, Likeness
+from graphwidget.formats.source import Source
+from graphwidget.graph.columns import Columns
+
+_WIRE_TYPES = {1: VARINT, 5: VARINT} | dict.fromkeys((2, 3, 4, 6, 7, 8, 14, 20, 25, 26), LENGTH)
+_PRODUCER, _GRAPH, _OPSET = 2, 7, 8
+
+
+def _sniff(source: Source) -> Likeness:
+    named = source.path is not None and source.path.suffix.lower() == ".onnx"
+    # Even the first bytes of a model can be told from text: they are its small IR version.
+    versioned = source.head[:1] == b"\x08" and source.head[1:2] < b"\x20"
+    found = leading_fields(source.data)
+    if any(_WIRE_TYPES.get(field.number) != field.wire_type for field in found):
+        return Likeness.WEAK if named and versioned else Likeness.NO
+    numbers = {field.number for field in found}
+    if _GRAPH in numbers and (versioned or _OPSET in numbers):
+        return Likeness.CERTAIN if versioned and _OPSET in numbers else Likeness.LIKELY
+    if _GRAPH in numbers and found[-1].end == len(source.data):
+        return Likeness.WEAK
+    if versioned and all(f.end - f.start < 256 for f in found if f.number == _PRODUCER):
+        return Likeness.LIKELY if named else Likeness.WEAK
+    return Likeness.NO
+
+
+def _read(source: Source) -> Columns:
+    from graphwidget.formats.onnx.reader import read_source
+
+    return read_source(source)
+
+
+def _accepts(source: object) -> bool:
+    onnx = sys.modules.get("onnx")
+    is_proto = onnx is not None and isinstance(source, onnx.ModelProto | onnx.GraphProto)
+    # What torch.onnx.export returns.
+    return is_proto or (type(source).__name__ == "ONNXProgram" and hasattr(source, "model"))
+
+
+def _convert(source: Any) -> Columns:
+    import onnx
+
+    from graphwidget.formats.onnx.reader import read_model
+
+    if isinstance(source, onnx.GraphProto):
+        return read_model(onnx.helper.make_model(source))
+    return read_model(source if isinstance(source, onnx.ModelProto) else source.model_proto)
+
+
+FORMATS = (Format("onnx", "ONNX", _sniff, _read, _accepts, _convert),)

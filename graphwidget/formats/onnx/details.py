@@ -1,0 +1,111 @@
+"""Attributes, operand names and values, decoded from the model when asked for."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto
+
+from graphwidget.formats.onnx.functions import call_bindings, local_functions
+from graphwidget.formats.onnx.sites import Site, function_key, operand_names, text
+from graphwidget.formats.onnx.value_types import declared_type, stored_type
+from graphwidget.formats.onnx.weights import Weights
+from graphwidget.graph.details import Details
+from graphwidget.graph.errors import GraphError
+from graphwidget.graph.tensor_type import TensorType, shape_text
+
+_LITERAL_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
+_MAX_SHOWN_ELEMENTS = 4096  # a larger tensor attribute is described, not read
+
+
+class OnnxDetails(Details):
+    def __init__(self, model: ModelProto, value_info: bytes, weights: Weights) -> None:
+        super().__init__()
+        self.model, self.value_info, self.weights = model, value_info, weights
+        self.functions = local_functions(model)
+        self.sites: list[Site] = []  # in node order
+
+    def site(self, node: int) -> Site:
+        return self.sites[bisect_right(self.sites, node, key=lambda site: site.start) - 1]
+
+    def attrs(self, node: int) -> Mapping[str, Any]:
+        site = self.site(node)
+        proto = site.node(node)
+        if proto is None:
+            return {}
+        function = self.functions.get(function_key(proto)) if self.functions else None
+        found = call_bindings(site, proto, function) if function else site.attributes(proto)
+        return {name: self._plain(attribute) for name, attribute in found.items()}
+
+    def input_names(self, node: int) -> Sequence[str]:
+        site = self.site(node)
+        proto = site.node(node)
+        if proto is None:
+            return ()
+        if function := self.functions.get(function_key(proto)):
+            return function.input[: len(proto.input)]
+        return operand_names(site.schema(proto.op_type, proto.domain), len(proto.input))
+
+    def value(self, node: int) -> NDArray[Any] | None:
+        site = self.site(node)
+        if (weight := site.weight(node)) is not None:
+            self.weights.check_unchanged()
+            return self.weights.array(weight)
+        proto = site.node(node)
+        if proto is None or proto.op_type != "Constant":
+            return None
+        payload = constant_payload(site.attributes(proto))
+        stored = isinstance(payload, TensorProto | SparseTensorProto)
+        return self.weights.array(payload) if stored else payload
+
+    def _plain(self, attribute: AttributeProto) -> Any:
+        for field, value in attribute.ListFields():
+            if field.name in ("ints", "floats", "strings", "tensors", "graphs", "type_protos"):
+                return [self._item(field.name.removesuffix("s"), item) for item in value]
+            if field.name in ("i", "f", "s", "t", "g", "tp", "sparse_tensor"):
+                return self._item(field.name, value)
+        # Writers that follow proto3 leave out zeros.
+        empty = {AttributeProto.INT: 0, AttributeProto.FLOAT: 0.0, AttributeProto.STRING: ""}
+        return empty.get(attribute.type, [])
+
+    def _item(self, field: str, value: Any) -> Any:
+        if field in ("f", "float"):
+            return float(str(np.float32(value)))  # 1e-05, not 9.999999747378752e-06
+        if field in ("s", "string"):
+            return text(value)
+        if field in ("g", "graph"):
+            return text(value.name)
+        if field in ("tp", "type_proto"):
+            return _describe(declared_type(value))
+        if field in ("i", "int"):
+            return value
+        found = stored_type(value)
+        if found.elements is None or found.elements > _MAX_SHOWN_ELEMENTS:
+            return _describe(found)
+        try:
+            return self.weights.array(value)
+        except GraphError:  # `value` gives the reason
+            return _describe(found)
+
+
+def _describe(found: TensorType) -> str:
+    return f"{found.dtype or '?'} {shape_text(found.shape)}".strip()
+
+
+def constant_payload(attributes: Mapping[str, AttributeProto]) -> Any:
+    """A Constant node's tensor message, or its literal as an array, or None."""
+    for name, attribute in attributes.items():
+        if name == "value":
+            return attribute.t
+        if name == "sparse_value":
+            return attribute.sparse_tensor
+        kind = name.removeprefix("value_")
+        if dtype := _LITERAL_DTYPES.get(kind.removesuffix("s")):
+            items = getattr(attribute, kind)[:] if kind[-1] == "s" else getattr(attribute, kind[0])
+            array = np.array(items, dtype=dtype)
+            return np.vectorize(text, otypes=[object])(array) if dtype is object else array
+    return None
