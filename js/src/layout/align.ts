@@ -1,4 +1,5 @@
-import { isSolid, type Segment, type Vertex } from "./layers";
+import { isSolid, type Segment, type Terminal, type Vertex, verticesOf } from "./layers";
+import { CROWDED_BOXES } from "./ranks";
 
 const MAIN_PATH_WEIGHT = 200;
 const TRUNK_WEIGHT = 60;
@@ -9,6 +10,7 @@ const BASE_WEIGHT = 4;
 /** Chooses the segments to draw vertically: at most one on each side of a vertex, none crossing. */
 export function chooseStraightSegments(layers: Vertex[][]): void {
   weighSegments(layers);
+  releaseWrappedRows(layers);
   for (let l = 0; l + 1 < layers.length; l++) markHeaviestMatching(layers[l], layers[l + 1].length);
 }
 
@@ -17,19 +19,17 @@ function lengthOf({ kind, height }: Vertex): number {
   return kind === "box" ? 20 + Math.round(height) : kind === "port" ? 100 : 0;
 }
 
-const isDrawn = (s: Segment) => s.upper.vertex.kind !== "turn" && s.lower.vertex.kind !== "turn";
-
 function weighSegments(layers: Vertex[][]): void {
-  const vertices = layers.flat();
-  const toEnd = new Map<Vertex, number>();
-  const below = (segment: Segment) => toEnd.get(segment.lower.vertex) ?? 0;
+  const vertices = verticesOf(layers);
+
+  const below = (segment: Segment) => segment.lower.vertex.reach;
   let start = vertices[0];
   let longest = 1;
   for (let i = vertices.length - 1; i >= 0; i--) {
     const vertex = vertices[i];
     const length = vertex.downs.reduce((most, s) => Math.max(most, below(s)), 0) + lengthOf(vertex);
-    toEnd.set(vertex, length);
-    if (length >= longest && vertex.kind !== "turn") {
+    vertex.reach = length;
+    if (length >= longest) {
       longest = length;
       start = vertex;
     }
@@ -39,18 +39,32 @@ function weighSegments(layers: Vertex[][]): void {
     vertex.score = above + lengthOf(vertex);
     for (const segment of vertex.downs) {
       const share = Math.min(1, (vertex.score + below(segment)) / longest);
-      if (!isDrawn(segment)) segment.weight = 1;
-      else if (!isSolid(vertex) && !isSolid(segment.lower.vertex)) segment.weight = TRUNK_WEIGHT;
+      if (!isSolid(vertex) && !isSolid(segment.lower.vertex)) segment.weight = TRUNK_WEIGHT;
       else segment.weight = BASE_WEIGHT + Math.round(PATH_WEIGHT * share);
     }
   }
   for (let vertex = start; vertex?.downs.length; ) {
-    const rest = (toEnd.get(vertex) ?? 0) - lengthOf(vertex);
+    const rest = vertex.reach - lengthOf(vertex);
     const tied = vertex.downs.filter((segment) => below(segment) === rest);
     tied.sort((a, b) => a.lower.vertex.order - b.lower.vertex.order);
     const middle = tied[(tied.length - 1) >> 1];
-    if (isDrawn(middle)) middle.weight = MAIN_PATH_WEIGHT;
+    middle.weight = MAIN_PATH_WEIGHT;
     vertex = middle.lower.vertex;
+  }
+}
+
+/** Rows of a wrapped rank can only lie under each other if their wires are free to run aside. */
+function releaseWrappedRows(layers: Vertex[][]): void {
+  const isBox = (vertex: Vertex) => vertex.kind === "box";
+  const hasBox = layers.map((layer) => layer.some(isBox));
+  const isInTheWay = ({ vertex }: Terminal) => vertex.kind === "trunk" && hasBox[vertex.layer];
+  for (const layer of layers) {
+    const row = layer.length < CROWDED_BOXES ? [] : layer.filter(isBox);
+    if (row.length < CROWDED_BOXES) continue;
+    for (const { ups, downs } of row) {
+      for (const segment of ups) if (isInTheWay(segment.upper)) segment.weight = 0;
+      for (const segment of downs) if (isInTheWay(segment.lower)) segment.weight = 0;
+    }
   }
 }
 
@@ -71,10 +85,12 @@ function markHeaviestMatching(layer: Vertex[], lowerCount: number): void {
     return best;
   };
   for (const { downs } of layer) {
-    const extended = downs.filter(isDrawn).map((last) => {
-      const rest = bestBefore(last.lower.vertex.order);
-      return { last, rest, weight: last.weight + (rest?.weight ?? 0) };
-    });
+    const extended = downs
+      .filter((segment) => segment.weight)
+      .map((last) => {
+        const rest = bestBefore(last.lower.vertex.order);
+        return { last, rest, weight: last.weight + (rest?.weight ?? 0) };
+      });
     for (const matching of extended) {
       for (let i = matching.last.lower.vertex.order + 1; i <= lowerCount; i += i & -i) {
         if (matching.weight > (tree[i]?.weight ?? 0)) tree[i] = matching;

@@ -1,5 +1,5 @@
 import { emptyLists } from "./digraph";
-import { isSolid, type Vertex } from "./layers";
+import { isSolid, type Terminal, type Vertex, xOf } from "./layers";
 import { type Constraint, solve } from "./simplex";
 
 const BOX_GAP = 20;
@@ -28,18 +28,26 @@ function gapBetween(left: Vertex, right: Vertex): number {
 export function placeColumns(layers: Vertex[][]): void {
   // Until the end, `score` is a vertex's column, from 1, and `x` is relative to that column.
   let count = 1;
-  const separations: Constraint[] = [];
+  const constraints: Constraint[] = [];
+  /** Columns run side by side through many layers, so one constraint keeps their widest gap. */
+  const latest: Constraint[] = [];
   for (const layer of layers) {
-    layer.forEach((vertex, i) => {
+    let left: Vertex | undefined;
+    for (const vertex of layer) {
       const above = vertex.ups.find((segment) => segment.straight);
       vertex.score = above ? above.upper.vertex.score : count++;
-      vertex.x = above ? above.upper.vertex.x + above.upper.offset - above.lower.offset : 0;
-      const left = i ? layer[i - 1] : undefined;
+      vertex.x = above ? xOf(above.upper) - above.lower.offset : 0;
       const gap = (left ? left.x + left.width + gapBetween(left, vertex) : 0) - vertex.x;
-      separations.push({ tail: left?.score ?? 0, head: vertex.score, gap, weight: 0 });
-    });
+      const tail = left?.score ?? 0;
+      const known = above && latest[vertex.score - 1];
+      if (known?.tail === tail) known.gap = Math.max(known.gap, gap);
+      else {
+        latest[vertex.score - 1] = { tail, head: vertex.score, gap, weight: 0 };
+        constraints.push(latest[vertex.score - 1]);
+      }
+      left = vertex;
+    }
   }
-  const constraints = strongest(separations, count);
   const lefts = emptyLists<Tie>(count);
   const rights = emptyLists<Tie>(count);
   for (const { tail, head, gap } of constraints) {
@@ -50,19 +58,19 @@ export function placeColumns(layers: Vertex[][]): void {
   // A bent segment costs its width: one more node, left of both its ends, pulled toward each.
   let nodes = count;
   const wishes = emptyLists<Tie>(count);
+  const pullTogether = (p: Terminal, q: Terminal, weight: number) => {
+    const from = p.vertex.score;
+    const to = q.vertex.score;
+    if (from === to || !weight) return;
+    constraints.push({ tail: nodes, head: from, gap: -xOf(p), weight });
+    constraints.push({ tail: nodes++, head: to, gap: -xOf(q), weight });
+    wishes[from].push({ column: to, distance: xOf(q) - xOf(p) });
+    wishes[to].push({ column: from, distance: xOf(p) - xOf(q) });
+  };
   for (const layer of layers) {
-    for (const { downs } of layer) {
-      for (const { upper, lower, weight } of downs) {
-        const from = upper.vertex.score;
-        const to = lower.vertex.score;
-        if (from === to) continue;
-        const a = upper.vertex.x + upper.offset;
-        const b = lower.vertex.x + lower.offset;
-        constraints.push({ tail: nodes, head: from, gap: -a, weight });
-        constraints.push({ tail: nodes++, head: to, gap: -b, weight });
-        wishes[from].push({ column: to, distance: b - a });
-        wishes[to].push({ column: from, distance: a - b });
-      }
+    for (const { downs, turns, kind } of layer) {
+      for (const { upper, lower, weight } of downs) pullTogether(upper, lower, weight);
+      if (kind === "trunk") for (const { near, far } of turns) pullTogether(near, far, 1);
     }
   }
   const x = solve(nodes, constraints);
@@ -82,14 +90,4 @@ export function placeColumns(layers: Vertex[][]): void {
     }
   }
   for (const layer of layers) for (const vertex of layer) vertex.x += x[vertex.score];
-}
-
-/** Keeps only the widest gap between each pair of columns. */
-function strongest(separations: Constraint[], count: number): Constraint[] {
-  const widest = new Map<number, Constraint>();
-  for (const separation of separations) {
-    const pair = separation.tail * count + separation.head;
-    if (separation.gap > (widest.get(pair)?.gap ?? -Infinity)) widest.set(pair, separation);
-  }
-  return [...widest.values()];
 }

@@ -7,6 +7,13 @@ export function emptyLists<T>(count: number): T[][] {
   return lists;
 }
 
+/** Most lists here hold one item, and a push onto an empty array reserves room for seventeen. */
+export function appended<T>(list: T[], item: T): T[] {
+  if (!list.length) return [item];
+  list.push(item);
+  return list;
+}
+
 export function range(count: number): number[] {
   const all: number[] = [];
   for (let i = 0; i < count; i++) all.push(i);
@@ -16,7 +23,7 @@ export function range(count: number): number[] {
 export function reversed(next: Adjacency): Adjacency {
   const previous = emptyLists<number>(next.length);
   next.forEach((heads, tail) => {
-    for (const head of heads) previous[head].push(tail);
+    for (const head of heads) previous[head] = appended(previous[head], tail);
   });
   return previous;
 }

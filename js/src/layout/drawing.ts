@@ -58,8 +58,7 @@ export function drawPart(part: Part, nets: Net[], margins: Margins, stubs: boole
     left = Math.min(left, x);
     right = Math.max(right, x + width);
   };
-  for (const layer of layers)
-    for (const vertex of layer) if (vertex.kind !== "turn") include(vertex);
+  for (const layer of layers) for (const vertex of layer) include(vertex);
   for (const label of labels) if (label) include(label);
   const wires = strands.map((strand, wire) => ({
     net: strand.net,

@@ -1,12 +1,9 @@
-import { emptyLists } from "./digraph";
+import { appended, emptyLists } from "./digraph";
 import { BORDER, CHIP, type End, type Part, type Wire } from "./parts";
 import { type Net, type Pin, STUB_HEIGHT } from "./types";
 
-/**
- * A trunk is a wire passing through a layer. A turn is not drawn: it lies just past the place where
- * a back edge turns round, and keeps the edge's two legs together.
- */
-export type Kind = "box" | "chip" | "port" | "trunk" | "turn";
+/** A trunk is a wire passing through a layer. */
+export type Kind = "box" | "chip" | "port" | "trunk";
 
 export interface Vertex {
   kind: Kind;
@@ -20,8 +17,11 @@ export interface Vertex {
   y: number;
   /** Working value of whichever step is running. */
   score: number;
+  /** Length of the longest path that starts here. */
+  reach: number;
   ups: Segment[];
   downs: Segment[];
+  turns: Turn[];
 }
 
 /** Where a wire meets the top or the bottom of a vertex. */
@@ -30,7 +30,7 @@ export interface Terminal {
   /** From the vertex's left side. */
   offset: number;
   free: boolean;
-  /** The offset as a fraction below one, to add to the vertex's order. Equal for all free pins. */
+  /** The offset as a fraction below a half, to add to the vertex's order. Equal for all free pins. */
   bias: number;
 }
 
@@ -41,6 +41,14 @@ export interface Segment {
   lower: Terminal;
   weight: number;
   straight: boolean;
+}
+
+/** Where a back edge turns round, above or below a layer. Both legs' vertices list it. */
+export interface Turn {
+  wire: number;
+  near: Terminal;
+  far: Terminal;
+  above: boolean;
 }
 
 export interface Strand {
@@ -64,7 +72,15 @@ const MIN_CHIP_WIDTH = 16;
 
 export const xOf = (terminal: Terminal) => terminal.vertex.x + terminal.offset;
 export const orderOf = (terminal: Terminal) => terminal.vertex.order + terminal.bias;
+export const biasOf = (offset: number, { width }: Vertex) => (offset + 1) / (width + 2) / 2;
 export const isSolid = (vertex: Vertex) => vertex.kind === "box" || vertex.kind === "chip";
+
+/** Several times faster than `layers.flat()`. */
+export function verticesOf(layers: Vertex[][]): Vertex[] {
+  const vertices: Vertex[] = [];
+  for (const layer of layers) for (const vertex of layer) vertices.push(vertex);
+  return vertices;
+}
 
 /** Rounds to a binary fraction, so that sums are exact and aligned pins compare equal. */
 export const exact = (x: number) => Math.round(x * 65536) / 65536;
@@ -75,7 +91,7 @@ function terminalOn(vertex: Vertex, offset?: number): Terminal {
     vertex,
     offset: free ? Math.round(vertex.width / 2) : exact(offset),
     free: free && vertex.kind === "box",
-    bias: free ? 0.5 : (offset + 1) / (vertex.width + 2),
+    bias: free ? 0.25 : biasOf(offset, vertex),
   };
 }
 
@@ -88,9 +104,22 @@ export function buildLayers(part: Part, wires: Wire[], rank: number[], nets: Net
   const layers = emptyLists<Vertex>(lastRank + (chipOnTop ? 3 : 2));
   const add = (kind: Kind, layer: number, width = 0, height = 0) => {
     const order = layers[layer].length;
-    const vertex = { kind, layer, width, height, order, x: 0, y: 0, score: 0, ups: [], downs: [] };
+    const vertex: Vertex = {
+      kind,
+      layer,
+      width,
+      height,
+      order,
+      x: 0,
+      y: 0,
+      score: 0,
+      reach: 0,
+      ups: [],
+      downs: [],
+      turns: [],
+    };
     layers[layer].push(vertex);
-    return vertex as Vertex;
+    return vertex;
   };
   const boxes = part.boxes.map(({ width, height }, box) =>
     add("box", layerOf({ box }), Math.ceil(width), height),
@@ -107,8 +136,12 @@ export function buildLayers(part: Part, wires: Wire[], rank: number[], nets: Net
   const strands = wires.map((drawn, wire): Strand => {
     const join = (upper: Terminal, lower: Terminal) => {
       const segment = { wire, upper, lower, weight: 1, straight: false };
-      upper.vertex.downs.push(segment);
-      lower.vertex.ups.push(segment);
+      upper.vertex.downs = appended(upper.vertex.downs, segment);
+      lower.vertex.ups = appended(lower.vertex.ups, segment);
+    };
+    const turn = (near: Terminal, far: Terminal, above: boolean) => {
+      near.vertex.turns.push({ wire, near, far, above });
+      far.vertex.turns.push({ wire, near: far, far: near, above });
     };
     const source = terminalOn(startOf(drawn), drawn.source.offset);
     const from = source.vertex.layer;
@@ -128,18 +161,18 @@ export function buildLayers(part: Part, wires: Wire[], rank: number[], nets: Net
       down.push(terminalOn(add("trunk", layer)));
       join(down[down.length - 2], down[down.length - 1]);
     }
-    const up: Terminal[] = [];
-    if (highest <= from) {
-      for (let layer = from + 1; layer >= highest - 1; layer--) {
-        up.push(terminalOn(add(layer > from || layer < highest ? "turn" : "trunk", layer)));
-        join(layer > from ? source : up[up.length - 1], up[Math.max(0, up.length - 2)]);
-      }
+    const back: Terminal[] = [];
+    for (let i = 0; i <= from - highest; i++) {
+      back.push(terminalOn(add("trunk", from - i)));
+      if (i) join(back[i], back[i - 1]);
+      else turn(source, back[0], false);
     }
     for (const { terminal } of ends) {
-      const drop = terminal.vertex.layer - from;
-      join(drop > 0 ? down[drop - 1] : up[2 - drop], terminal);
+      const { layer } = terminal.vertex;
+      if (layer === highest && layer <= from) turn(terminal, back[from - layer], true);
+      else join(layer > from ? down[layer - from - 1] : back[from - layer + 1], terminal);
     }
-    return { net: drawn.net, source, forward: down.slice(1), back: up.slice(1, -1), ends };
+    return { net: drawn.net, source, forward: down.slice(1), back, ends };
   });
   return { layers, boxes, strands };
 }

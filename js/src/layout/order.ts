@@ -1,13 +1,24 @@
-import { orderOf, type Segment, type Vertex } from "./layers";
+import { countCrossings } from "./crossings";
+import { orderOf, type Segment, type Vertex, verticesOf } from "./layers";
+import { reinsertPaths } from "./reinsert";
 
-/** Segments swept, over all attempts: small scopes get many fresh starts, huge ones a few sweeps. */
-const SWEEP_BUDGET = 60_000;
-const MIN_SWEEPS = 2;
-const MAX_ATTEMPTS = 24;
-/** Sweeps without progress that end an attempt. */
-const PATIENCE = 3;
+/** Steps of work over all attempts: small scopes get many fresh starts, huge ones two sweeps. */
+const WORK_BUDGET = 1_000_000;
+const STEPS_PER_SWEPT_SEGMENT = 30;
+const MAX_ATTEMPTS = 12;
+/** Few crossings leave little to gain, so they earn few attempts. */
+const ATTEMPTS_PER_CROSSING = 3;
 /** Two neighbours with more pairs of segments than this are not compared. */
 const MAX_PAIRS = 2000;
+
+/** The Park-Miller generator: numbers in (0, 1) that are the same on every run. */
+export function seededRandom(seed: number): () => number {
+  let state = seed;
+  return () => {
+    state = (state * 48271) % 2147483647;
+    return state / 2147483647;
+  };
+}
 
 /** Sorts each layer so that few segments cross. */
 export function orderLayers(layers: Vertex[][]): void {
@@ -23,11 +34,7 @@ export function orderLayers(layers: Vertex[][]): void {
     widest = Math.max(widest, segments);
   }
   const scratch = new Float64Array(widest);
-  let seed = 1;
-  const random = () => {
-    seed = (seed * 48271) % 2147483647;
-    return seed / 2147483647;
-  };
+  const random = seededRandom(1);
 
   let best = layers;
   let fewest = Infinity;
@@ -39,17 +46,23 @@ export function orderLayers(layers: Vertex[][]): void {
     }
     return crossings;
   };
-  let sweeps = Math.max(MIN_SWEEPS, SWEEP_BUDGET / size);
-  // Few crossings leave little to gain, so they earn few attempts.
-  for (let attempt = 0; sweeps > 0 && attempt < Math.min(MAX_ATTEMPTS, 6 * fewest); attempt++) {
+  let budget = WORK_BUDGET;
+  const attempts = () => Math.min(MAX_ATTEMPTS, ATTEMPTS_PER_CROSSING * fewest);
+  for (let attempt = 0; budget > 0 && attempt < attempts(); attempt++) {
     const fromTop = attempt % 2 === 0;
     orderDepthFirst(layers, fromTop, attempt < 2 ? undefined : random);
-    let reached = measure();
-    for (let pass = 0, idle = 0; fewest > 0 && idle < PATIENCE && sweeps > 0; pass++, sweeps--) {
-      sweep(layers, (pass % 2 === 0) !== fromTop, pass % 4 >= 2);
-      const crossings = measure();
-      idle = crossings < reached ? 0 : idle + 1;
-      reached = Math.min(reached, crossings);
+    let crossings = measure();
+    for (const downward of [!fromTop, fromTop]) {
+      if (!fewest) break;
+      sweep(layers, downward);
+      transpose(layers);
+      crossings = measure();
+      budget -= STEPS_PER_SWEPT_SEGMENT * size;
+    }
+    for (let before = Infinity; crossings < before && fewest > 0 && budget > 0; ) {
+      before = crossings;
+      budget -= reinsertPaths(layers, random, budget) + size;
+      crossings = measure();
     }
   }
   best.forEach((layer, i) => {
@@ -64,7 +77,7 @@ function renumber(layer: Vertex[]): void {
 
 /** Places vertices as a walk meets them, which draws a tree without crossings. */
 function orderDepthFirst(layers: Vertex[][], fromTop: boolean, random?: () => number): void {
-  const roots = (fromTop ? layers : layers.slice().reverse()).flat();
+  const roots = verticesOf(fromTop ? layers : layers.slice().reverse());
   for (const vertex of roots) vertex.score = 0;
   for (const layer of layers) layer.length = 0;
   const stack: Vertex[] = [];
@@ -74,6 +87,7 @@ function orderDepthFirst(layers: Vertex[][], fromTop: boolean, random?: () => nu
       if (vertex.score) continue;
       vertex.score = 1;
       vertex.order = layers[vertex.layer].push(vertex) - 1;
+      for (const { far } of vertex.turns) stack.push(far.vertex);
       const base = stack.length;
       const onward = fromTop ? vertex.downs : vertex.ups;
       for (let i = onward.length - 1; i >= 0; i--) {
@@ -86,9 +100,8 @@ function orderDepthFirst(layers: Vertex[][], fromTop: boolean, random?: () => nu
   }
 }
 
-function sweep(layers: Vertex[][], downward: boolean, flipTies: boolean): void {
-  const byScore = (a: Vertex, b: Vertex) =>
-    a.score - b.score || (flipTies ? b.order - a.order : a.order - b.order);
+/** Sorts each layer by the mean position of its neighbours in the layer before. */
+function sweep(layers: Vertex[][], downward: boolean): void {
   for (let i = 1; i < layers.length; i++) {
     const layer = layers[downward ? i : layers.length - 1 - i];
     if (layer.length < 2) continue;
@@ -98,15 +111,18 @@ function sweep(layers: Vertex[][], downward: boolean, flipTies: boolean): void {
       let sum = 0;
       for (const segment of segments) sum += orderOf(downward ? segment.upper : segment.lower);
       vertex.score = segments.length ? sum / segments.length : -1;
-      if (segments.length) movable.push(vertex);
     }
-    movable.sort(byScore);
+    for (const vertex of layer) {
+      // The leg of a back edge stays by the box that it turns round to.
+      if (vertex.score < 0 && vertex.turns.length) vertex.score = vertex.turns[0].far.vertex.score;
+      if (vertex.score >= 0) movable.push(vertex);
+    }
+    movable.sort((a, b) => a.score - b.score);
     for (let at = 0, taken = 0; at < layer.length; at++) {
       if (layer[at].score >= 0) layer[at] = movable[taken++];
     }
     renumber(layer);
   }
-  transpose(layers, flipTies);
 }
 
 /** How many crossings go away when the owners of these segments change places. */
@@ -120,8 +136,8 @@ function swapGain(left: Segment[], right: Segment[], above: boolean): number {
   return gain;
 }
 
-/** Swaps neighbours while that helps. Swaps that change nothing let a crossing slide elsewhere. */
-function transpose(layers: Vertex[][], flipTies: boolean): void {
+/** Swaps neighbours while that helps.  */
+function transpose(layers: Vertex[][]): void {
   const stale = new Uint8Array(layers.length + 2).fill(1);
   for (let round = 0, improved = true; improved && round < 8; round++) {
     improved = false;
@@ -133,47 +149,14 @@ function transpose(layers: Vertex[][], flipTies: boolean): void {
         const left = layer[i - 1];
         const right = layer[i];
         const above = swapGain(left.ups, right.ups, true);
-        const gain = above + swapGain(left.downs, right.downs, false);
-        if (gain < 0 || (gain === 0 && !(flipTies && above > 0))) continue;
+        if (above + swapGain(left.downs, right.downs, false) <= 0) continue;
         layer[i - 1] = right;
         layer[i] = left;
         left.order++;
         right.order--;
         stale[l] = stale[l + 1] = stale[l + 2] = 1;
-        if (gain > 0) improved = true;
+        improved = true;
       }
     }
   }
-}
-
-/** Counts inversions by inserting lower ends into a sorted list, one upper pin after another. */
-function countCrossings(layers: Vertex[][], sorted: Float64Array): number {
-  let crossings = 0;
-  let size = 0;
-  const placeOf = (value: number) => {
-    let low = 0;
-    for (let high = size; low < high; ) {
-      const middle = (low + high) >> 1;
-      if (sorted[middle] > value) high = middle;
-      else low = middle + 1;
-    }
-    return low;
-  };
-  for (const layer of layers) {
-    size = 0;
-    for (const { downs } of layer) {
-      for (let i = 0, inserted = 0; i < downs.length; i++) {
-        crossings += size - placeOf(orderOf(downs[i].lower));
-        if (i + 1 < downs.length && downs[i + 1].upper.bias === downs[i].upper.bias) continue;
-        for (; inserted <= i; inserted++) {
-          const value = orderOf(downs[inserted].lower);
-          const at = placeOf(value);
-          if (at < size) sorted.copyWithin(at + 1, at, size);
-          sorted[at] = value;
-          size++;
-        }
-      }
-    }
-  }
-  return crossings;
 }

@@ -1,42 +1,49 @@
-import { exact, orderOf, type Segment, type Terminal, type Vertex, xOf } from "./layers";
+import { biasOf, exact, orderOf, type Segment, type Terminal, type Vertex, xOf } from "./layers";
 
 /** Pins keep this far from each other and from a box's corners, where there is room. */
 const TIGHT_SPACING = 10;
 const WIDE_SPACING = 28;
+const BEYOND_ANY_ORDER = 1e9;
 
 interface Slot {
   terminal: Terminal;
   /** Sum of the far ends' positions, and their number. */
   toward: number;
-  segments: number;
+  lines: number;
   straight: boolean;
 }
 
-/** The pins on one side of a box, in the order that keeps their segments from crossing. */
-function slotsOf(segments: Segment[], top: boolean): Slot[] {
+/** The pins on one side of a box, in the order that keeps their lines from crossing. */
+function slotsOf(box: Vertex, top: boolean): Slot[] {
   const slots = new Map<Terminal, Slot>();
-  for (const { upper, lower, straight } of segments) {
-    const terminal = top ? lower : upper;
-    const slot = slots.get(terminal) ?? { terminal, toward: 0, segments: 0, straight };
-    slot.toward += orderOf(top ? upper : lower);
-    slot.segments++;
+  const add = (terminal: Terminal, toward: number, straight: boolean) => {
+    const slot = slots.get(terminal) ?? { terminal, toward: 0, lines: 0, straight };
+    slot.toward += toward;
+    slot.lines++;
     slot.straight ||= straight;
     slots.set(terminal, slot);
+  };
+  for (const { upper, lower, straight } of top ? box.ups : box.downs) {
+    add(top ? lower : upper, orderOf(top ? upper : lower), straight);
   }
-  return [...slots.values()].sort((a, b) => a.toward / a.segments - b.toward / b.segments);
+  // Turns take the outer pins, the shortest outermost.
+  for (const { near, far, above } of box.turns) {
+    const side = Math.sign(far.vertex.order - box.order);
+    if (above === top) add(near, side * BEYOND_ANY_ORDER - far.vertex.order, false);
+  }
+  return [...slots.values()].sort((a, b) => a.toward / a.lines - b.toward / b.lines);
 }
 
 /** Gives free pins their offsets. A straight line takes the middle if the others fit beside it. */
 export function spreadPins(boxes: Vertex[]): void {
   for (const box of boxes) {
-    if (box.downs.length > 1) spreadSide(slotsOf(box.downs, false), box.width);
+    if (box.downs.length + box.turns.length > 1) spreadSide(slotsOf(box, false), box.width);
   }
   // Two wires between the same boxes follow the order that their upper ends just got.
-  for (const { downs, width } of boxes) {
-    for (const { upper } of downs) upper.bias = (upper.offset + 1) / (width + 2);
-  }
+  for (const box of boxes)
+    for (const { upper } of box.downs) upper.bias = biasOf(upper.offset, box);
   for (const box of boxes) {
-    if (box.ups.length > 1) spreadSide(slotsOf(box.ups, true), box.width);
+    if (box.ups.length + box.turns.length > 1) spreadSide(slotsOf(box, true), box.width);
   }
 }
 
@@ -74,6 +81,7 @@ function spreadSide(slots: Slot[], width: number): void {
 /** Once boxes are placed, slides a free pin under its far end if that takes the bends away. */
 export function slidePins(boxes: Vertex[]): void {
   for (const box of boxes) {
+    if (box.turns.length) continue;
     if (box.ups.length > 1) slideSide(box, box.ups, true);
     if (box.downs.length > 1) slideSide(box, box.downs, false);
   }

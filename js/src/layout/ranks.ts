@@ -1,4 +1,12 @@
-import { type Adjacency, emptyLists, postorder, range, reversed, withoutCycles } from "./digraph";
+import {
+  type Adjacency,
+  appended,
+  emptyLists,
+  postorder,
+  range,
+  reversed,
+  withoutCycles,
+} from "./digraph";
 import { BORDER, CHIP, type Part } from "./parts";
 import { type Constraint, solve } from "./simplex";
 import { trunkBudget } from "./stubs";
@@ -7,7 +15,7 @@ const BOX_WEIGHT = 24;
 /** Lighter, so that a side branch stays by its consumer or producer and not by the border. */
 const BORDER_WEIGHT = 18;
 /** A rank wraps only past both of these. */
-const CROWDED_BOXES = 16;
+export const CROWDED_BOXES = 16;
 const CROWDED_WIDTH = 2400;
 /** A box's share of the gaps around it, when estimating how much room it takes. */
 const MARGIN = 30;
@@ -17,7 +25,7 @@ export function rankBoxes(part: Part): number[] {
   const all = emptyLists<number>(part.boxes.length);
   for (const { source, ends } of part.wires) {
     if (source.box < 0) continue;
-    for (const { box } of ends) if (box >= 0) all[source.box].push(box);
+    for (const { box } of ends) if (box >= 0) all[source.box] = appended(all[source.box], box);
   }
   const next = withoutCycles(all);
   const previous = reversed(next);

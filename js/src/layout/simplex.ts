@@ -1,4 +1,4 @@
-import { emptyLists, postorder, range } from "./digraph";
+import { appended, emptyLists, postorder } from "./digraph";
 
 /** Requires `value[head] - value[tail] >= gap`, and costs `weight` per unit of that difference. */
 export interface Constraint {
@@ -26,7 +26,7 @@ export function solve(count: number, constraints: Constraint[]): Float64Array {
   for (const edge of constraints) {
     incident[edge.tail].push(edge);
     incident[edge.head].push(edge);
-    next[edge.tail].push(edge.head);
+    next[edge.tail] = appended(next[edge.tail], edge.head);
     pull[edge.head] += edge.weight;
     pull[edge.tail] -= edge.weight;
   }
@@ -46,7 +46,7 @@ export function solve(count: number, constraints: Constraint[]): Float64Array {
       attach(edge.head, edge);
     }
   }
-  for (const node of range(count)) {
+  for (let node = 1; node < count; node++) {
     if (value[node] > -Infinity) continue;
     value[node] = Infinity;
     for (const edge of incident[node]) {

@@ -1,5 +1,5 @@
-import { postorder, range } from "./digraph";
-import { exact, type Vertex, xOf } from "./layers";
+import { appended, postorder, range } from "./digraph";
+import { exact, type Terminal, type Vertex, xOf } from "./layers";
 
 /** A wire's horizontal line between two layers, with the verticals that go up and down from it. */
 export interface Bar {
@@ -30,34 +30,39 @@ const VERTICAL_GAP = 4;
 /** With more bars than this, their first order stands. */
 const MAX_SIFTED = 64;
 
-function newBar(wire: number, ups: number[], downs: number[]): Bar {
-  const bar = { wire, ups, downs, left: 0, right: 0, track: 0, y: 0, second: undefined };
-  return fitted(bar);
+function newBar(wire: number): Bar {
+  const left = Infinity;
+  return { wire, ups: [], downs: [], left, right: -left, track: 0, y: 0, second: undefined };
 }
 
-function fitted(bar: Bar): Bar {
-  bar.left = Infinity;
-  bar.right = -Infinity;
-  for (const x of bar.ups.concat(bar.downs)) {
-    bar.left = Math.min(bar.left, x);
-    bar.right = Math.max(bar.right, x);
-  }
+function addVertical(bar: Bar, x: number, up: boolean): Bar {
+  if (!up) bar.downs = appended(bar.downs, x);
+  else if (!bar.ups.includes(x)) bar.ups = appended(bar.ups, x);
+  bar.left = Math.min(bar.left, x);
+  bar.right = Math.max(bar.right, x);
   return bar;
 }
 
 /** Plans the channel below a layer, so that wires never run along each other and seldom cross. */
-export function planChannel(layer: Vertex[]): Channel {
+export function planChannel(layer: Vertex[], nextLayer: Vertex[]): Channel {
   const bars = new Map<number, Bar>();
-  for (const { downs } of layer) {
+  const add = (wire: number, terminal: Terminal, up: boolean) => {
+    const bar = bars.get(wire);
+    if (bar) addVertical(bar, xOf(terminal), up);
+    else bars.set(wire, addVertical(newBar(wire), xOf(terminal), up));
+  };
+  for (const { downs, turns } of layer) {
     for (const { wire, upper, lower } of downs) {
-      const bar = bars.get(wire) ?? newBar(wire, [], []);
-      bars.set(wire, bar);
-      if (upper.vertex.kind !== "turn" && !bar.ups.includes(xOf(upper))) bar.ups.push(xOf(upper));
-      if (lower.vertex.kind !== "turn") bar.downs.push(xOf(lower));
+      add(wire, upper, true);
+      add(wire, lower, false);
     }
+    for (const { wire, near, above } of turns) if (!above) add(wire, near, true);
+  }
+  for (const { turns } of nextLayer) {
+    for (const { wire, near, above } of turns) if (above) add(wire, near, false);
   }
   let bent: Bar[] = [];
-  for (const bar of bars.values()) if (fitted(bar).left < bar.right) bent.push(bar);
+  for (const bar of bars.values()) if (bar.left < bar.right) bent.push(bar);
   if (bent.length > 1) bent = withoutOverlaps(fewestCrossings(bent), [...bars.values()]);
 
   const tracks: Bar[][] = [];
@@ -139,9 +144,12 @@ function withoutOverlaps(bent: Bar[], all: Bar[]): Bar[] {
       // The demands form a cycle. Two bars, above and below all others, meet them all.
       taken ??= all.flatMap((other) => other.ups.concat(other.downs)).sort((a, b) => a - b);
       const step = claimWidestGap(taken, bar);
-      bar.second = newBar(bar.wire, [step], bar.downs);
-      bar.downs = [step];
-      first.push(fitted(bar));
+      bar.second = addVertical(newBar(bar.wire), step, true);
+      for (const x of bar.downs) addVertical(bar.second, x, false);
+      bar.downs = [];
+      bar.left = Math.min(...bar.ups);
+      bar.right = Math.max(...bar.ups);
+      first.push(addVertical(bar, step, false));
       last.push(bar.second);
     }
     placed[index] = 1;
