@@ -52,6 +52,14 @@ class RunError(NamedTuple):
     exception: BaseException
 
 
+class Hit(NamedTuple):
+    step: int
+    name: str  # a tensor's
+    watch: str
+    value: float
+    detail: str = ""
+
+
 @dataclass
 class Roles:
     """What nodes and tensors mean to training. Keys and values are ids in the step's graph."""
@@ -76,3 +84,4 @@ class Step:
     # Attributes by node id that differ from the graph's, such as Adam's step size.
     attrs: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     error: RunError | None = None
+    hits: list[Hit] = field(default_factory=list)

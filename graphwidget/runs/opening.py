@@ -1,0 +1,31 @@
+"""Opens a run from a folder."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from graphwidget.graph.errors import FormatError
+from graphwidget.runs.run import Run
+from graphwidget.runs.storage.folder import MARKER, folder_of, is_run, open_logs
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Opens a saved run, one that is still being recorded, or a MindSpore dump."""
+    folder = folder_of(path)
+    if not folder.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
+    if not folder.is_dir():
+        raise FormatError(
+            f"{os.fspath(path)!r} is a file, and a run is a folder. Open a model with gw.load."
+        )
+    if is_run(folder):
+        return Run(open_logs(folder))
+    if folder.name.startswith("rank_") or any(folder.glob("rank_[0-9]*")):
+        from graphwidget.runs.mindspore_dump import open_dump
+
+        return open_dump(folder)
+    raise FormatError(
+        f"{os.fspath(path)!r} is not a run: it has neither {MARKER} nor a MindSpore dump's rank_0. "
+        "Give a folder written by gw.record(path=...), run.save or MindSpore."
+    )

@@ -1,0 +1,256 @@
+"""The public face of a recording."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph import traversal
+from graphwidget.graph.assemble import assemble
+from graphwidget.graph.details import MappedDetails
+from graphwidget.graph.display import Showable
+from graphwidget.graph.draft import Draft, Kind
+from graphwidget.graph.errors import InvalidArgumentError, ValueNotKeptError
+from graphwidget.graph.graph import Graph
+from graphwidget.graph.tables import frame, history_table
+from graphwidget.runs import step_change, tables, wording
+from graphwidget.runs.step import RunError, Status, Step, blank_stats
+from graphwidget.runs.storage.folder import folder_of, save_stores
+from graphwidget.runs.store import GivenSteps, Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from graphwidget.runs.diagnosis import Diagnosis
+
+T = TypeVar("T")
+
+
+class Driver(Protocol):
+    """The `with` block that is filling a run."""
+
+    def steps(self, iterable: Iterable[T]) -> Iterator[T]: ...
+    def step(self) -> AbstractContextManager[int]: ...
+    def call(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+@cache
+def _no_step() -> Step:
+    return Step(0, Graph(assemble(Draft("run", "run"))), blank_stats(0))
+
+
+class Run(Showable):
+    """What a model computed, step by step. Get one from `capture`, `record` or `load_run`.
+
+    `store`, `driver`, `step_at`, `read`, `series` and `subscribe` serve the rest of the package.
+    """
+
+    def __init__(self, stores: Mapping[int, Store]) -> None:
+        self._stores = dict(sorted(stores.items()))
+        self.store = next(iter(self._stores.values()))
+        self.result: Any = None
+        self.driver: Driver | None = None
+        self.unrecorded_error: RunError | None = None  # raised outside any recorded step
+        self._listeners: dict[object, Callable[[], None]] = {}
+
+    @classmethod
+    def of(cls, *steps: Step, notes: Iterable[str] = ()) -> Run:
+        return cls({0: GivenSteps(steps, notes)})
+
+    def steps(self, iterable: Iterable[T]) -> Iterator[T]:
+        """Yields the items, and makes the loop's body for each a step."""
+        return self._driver("steps").steps(iterable)
+
+    def step(self) -> AbstractContextManager[int]:
+        """Starts the next step. Used as `with run.step():`, it also ends it."""
+        return self._driver("step").step()
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the source and returns its result."""
+        self.result = self._driver("call").call(*args, **kwargs)
+        return self.result
+
+    def _driver(self, method: str) -> Driver:
+        if self.driver is None:
+            raise InvalidArgumentError(
+                f"run.{method} works only inside `with gw.record(...) as run:`, "
+                "and this run is not being recorded."
+            )
+        return self.driver
+
+    @property
+    def recording(self) -> bool:
+        return self.driver is not None
+
+    def subscribe(self, listener: Callable[[], None]) -> Callable[[], object]:
+        """Calls the listener after each step and at the end. Returns what unsubscribes it."""
+        key = object()
+        self._listeners[key] = listener
+        return lambda: self._listeners.pop(key, None)
+
+    def announce(self) -> None:
+        for listener in list(self._listeners.values()):
+            listener()
+
+    @property
+    def step_numbers(self) -> tuple[int, ...]:
+        """The steps that were recorded."""
+        return tuple(self.store.numbers())
+
+    @property
+    def notes(self) -> list[str]:
+        """What to know when reading the numbers: the provider, and what was not recorded."""
+        silent = not self.recording and not self.store.numbers()
+        return [*self.store.notes, *[wording.NOTHING_RECORDED] * silent]
+
+    @property
+    def error(self) -> RunError | None:
+        """`node` and `exception`, if the model raised."""
+        return self.unrecorded_error or self._step_or_none(None).error
+
+    @property
+    def process_ranks(self) -> tuple[int, ...]:
+        return tuple(self._stores)
+
+    def for_rank(self, n: int) -> Run:
+        """One process's part of a distributed run."""
+        if n not in self.process_ranks:
+            raise InvalidArgumentError(f"The run has ranks {self.process_ranks}; got {n!r}.")
+        return self if len(self._stores) == 1 else Run({n: self._stores[n]})
+
+    def step_at(self, step: int | None = None) -> Step:
+        if step is not None and (type(step) is bool or not isinstance(step, int | np.integer)):
+            raise InvalidArgumentError(f"step is a whole number, or None for the last: {step!r}.")
+        if step is not None and step < 0:
+            raise InvalidArgumentError(f"Steps count from 0, and None is the last; got {step}.")
+        if not (numbers := self.store.numbers()):
+            raise ValueNotKeptError(wording.NOTHING_RECORDED)
+        if step is not None and step not in numbers:
+            raise ValueNotKeptError(
+                f"Step {step} was not recorded; the run has {wording.steps_text(numbers)}. "
+                "gw.record(..., every=1) records every step."
+            )
+        return self.store.step(numbers[-1] if step is None else int(step))
+
+    def _step_or_none(self, step: int | None) -> Step:
+        return _no_step() if step is None and not self.store.numbers() else self.step_at(step)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph of the last recorded step."""
+        return self.graph_at(None)
+
+    def graph_at(self, step: int | None) -> Graph:
+        found = self._step_or_none(step)
+        if not found.attrs:
+            return found.graph
+        columns = found.graph.columns
+        details = MappedDetails(columns.details, range(len(columns)), range(columns.tensor_count))
+        for node, attrs in found.attrs.items():
+            details.stored_attrs[node] = {**columns.details.attrs(node), **attrs}
+        return Graph(dataclasses.replace(columns, details=details))
+
+    def stats(self, step: int | None = None) -> pd.DataFrame:
+        """Statistics of every tensor. `min` to `std` are over finite values."""
+        return tables.stats_table(self._step_or_none(step), self.process_ranks[0])
+
+    def history(self, pattern: str = "") -> pd.DataFrame:
+        """`stats` in long form, over all steps and processes. `fc.weight.grad` is a gradient."""
+        return tables.history_table(self._stores, pattern, _no_step())
+
+    def series(
+        self, names: Sequence[str], steps: Sequence[int] | None = None
+    ) -> tuple[NDArray[np.int64], NDArray[np.void]]:
+        """The step numbers, and STATS by step and exact tensor name."""
+        numbers = self.store.numbers() if steps is None else steps
+        return np.array(numbers, dtype=np.int64), self.store.series(names, numbers)
+
+    def get_tensor_history(
+        self, name: str, depth: int = 0, *, step: int | None = None
+    ) -> pd.DataFrame:
+        """The graph's tensor history, with statistics."""
+        found = self.step_at(step)
+        columns = found.graph.columns
+        history = traversal.tensor_history(columns, found.graph.lookup.place(name), depth)
+        table = history_table(columns, history)
+        stats = frame(tables.stat_columns(found.stats[history.tensors]), list(table.index))
+        return table.assign(**{str(key): stats[key] for key in stats})
+
+    def tensor_id(self, step: Step, name: str) -> int:
+        gradient = tables.gradient_named(step, name)
+        return step.graph.lookup.tensor(name) if gradient is None else gradient
+
+    def read(self, step: Step, tensor: int) -> NDArray[Any] | None:
+        """A kept value or a weight that the graph stores. It is not a copy."""
+        if tensor in step.values:
+            return step.values[tensor]
+        columns = step.graph.columns
+        node = int(columns.tensor_node[tensor])
+        if columns.kind[node] != Kind.OP and step.stats["status"][tensor] == Status.KEPT:
+            return columns.details.value(node)
+        return None
+
+    def value(self, tensor: str, step: int | None = None) -> NDArray[Any]:
+        found = self.step_at(step)
+        tensor_id = self.tensor_id(found, tensor)
+        if (value := self.read(found, tensor_id)) is None:
+            raise ValueNotKeptError(wording.why_missing(found, tensor_id))
+        return np.array(value)
+
+    def compare_steps(
+        self, tensor: str, step: int | None = None, *, tolerance: float = 0.0
+    ) -> step_change.StepChange:
+        """The change since the recorded step before. `tolerance` is a share of the largest."""
+        step_change.check_tolerance(tolerance)
+        now = self.step_at(step)
+        name = now.graph.columns.tensor_name(self.tensor_id(now, tensor))
+        before = max((n for n in self.store.numbers() if n < now.number), default=None)
+        if before is None:
+            raise ValueNotKeptError(
+                f"Step {now.number} is the first recorded, so there is none to compare it with."
+            )
+        previous, current = self.value(tensor, before), self.value(tensor, now.number)
+        diff = step_change.difference(previous, current, tolerance)
+        return step_change.StepChange(name, before, now.number, previous, current, diff)
+
+    def device_shapes(self, device: str | None = None, **options: Any) -> pd.DataFrame:
+        """As `Graph.device_shapes`, for the last recorded step."""
+        return self.graph.device_shapes(device, **options)
+
+    @property
+    def hits(self) -> pd.DataFrame:
+        from graphwidget.runs.watches import hit_table
+
+        return hit_table(self.store.hits())
+
+    def check(self, *watches: Any) -> pd.DataFrame:
+        """The hits that these watches would have had."""
+        from graphwidget.runs.checking import check
+
+        return check(self, watches)
+
+    def why(self) -> Diagnosis:
+        """Where a harmful NaN or infinity began."""
+        from graphwidget.runs.diagnosis import diagnose
+
+        return diagnose(self)
+
+    def range_check(self, dtype: Any) -> pd.DataFrame:
+        """Each tensor's peak against the range of a dtype."""
+        from graphwidget.runs.range_check import range_check
+
+        return range_check(self, dtype)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes a folder that `load_run` opens without the framework."""
+        save_stores(self._stores, folder_of(path), overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return wording.summarise_run(self)

@@ -1,0 +1,1 @@
+"""The run folder, and the temporary journal of a run that has no path."""

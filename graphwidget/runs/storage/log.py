@@ -1,0 +1,172 @@
+"""One process's steps: a journal, an index into it, and a shelf of values."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import json
+import os
+import struct
+import threading
+import zlib
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.runs.step import Hit, Status, Step
+from graphwidget.runs.storage.journal import Journal, Recent, Span, damaged, decoding, inside
+from graphwidget.runs.storage.step_records import Entry, Spans, StepRecords
+from graphwidget.runs.storage.values import FolderShelf, MemoryShelf
+from graphwidget.runs.store import Store, absent_stats, tensor_ids
+
+# The step's number, its count of hits and three spans; a checksum of these follows.
+_ROW = struct.Struct("<qI" + "QQI" * 3)
+_ROW_BYTES = _ROW.size + 4
+_CACHED_STEPS = 3
+
+
+def _checksum(row: bytes) -> bytes:
+    return zlib.crc32(row).to_bytes(4, "little")
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.{os.urandom(4).hex()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Log(Store):
+    """In `folder`, or temporary without one. It follows a writer in another process."""
+
+    def __init__(self, folder: Path | None, max_bytes: float = float("inf")) -> None:
+        self.folder = folder
+        self._lock = threading.RLock()
+        self._index = Journal(folder and inside(folder, "index.bin"))
+        self._records = StepRecords(Journal(folder and inside(folder, "journal.bin")))
+        self._shelf = FolderShelf(folder, max_bytes) if folder else MemoryShelf(max_bytes)
+        self._numbers, self._with_hits = array("q"), array("q")
+        self._entries: Recent[Entry] = Recent(_CACHED_STEPS)
+        # The newest step as recorded. A temporary log writes it only when another follows, so a
+        # capture encodes nothing.
+        self._latest: Entry | None = None
+        self._unwritten = False
+        self._notes: list[str] = []
+
+    @property
+    def notes(self) -> Sequence[str]:
+        if self.folder is None or not (path := inside(self.folder, "notes.json")).exists():
+            return self._notes
+        with decoding(self.folder):
+            return [str(note) for note in json.loads(path.read_bytes())]
+
+    def set_notes(self, notes: Sequence[str]) -> None:
+        if self.folder is not None and list(notes) != self._notes:
+            write_atomically(self.folder / "notes.json", json.dumps(list(notes)))
+        self._notes = list(notes)
+
+    def append(self, step: Step) -> None:
+        with self._lock:
+            if self._latest is not None and self._unwritten:
+                self._write(self._latest)
+                self._unwritten = False
+            try:
+                dtypes = self._shelf.admit(step.number, step.values, {h.watch for h in step.hits})
+                stats = step.stats.copy()
+                stats["status"][list(step.values)] = Status.EVICTED
+                entry = Entry(dataclasses.replace(step, stats=stats, values={}), dtypes)
+                if self.folder is not None:
+                    self._write(entry)
+            except BaseException:
+                if step.number not in self.numbers()[-1:]:
+                    self._shelf.drop(step.number)
+                raise
+            self._latest, self._unwritten = entry, self.folder is None
+
+    def _write(self, entry: Entry) -> None:
+        """The index row goes last: a step exists only once all of it does."""
+        spans = self._records.write(entry)
+        row = _ROW.pack(entry.step.number, len(entry.step.hits), *sum(spans, ()))
+        self._index.append(row + _checksum(row))
+
+    def _follow_index(self) -> None:
+        with decoding(self.folder):
+            try:
+                with self._index.opened() as file:
+                    file.seek(len(self._numbers) * _ROW_BYTES)
+                    data = file.read()
+            except FileNotFoundError:
+                if self._numbers or not (self.folder and self.folder.is_dir()):
+                    raise
+                if (self.folder / "journal.bin").exists():
+                    raise
+                return
+        for start in range(0, len(data) - _ROW_BYTES + 1, _ROW_BYTES):
+            row = data[start : start + _ROW.size]
+            number, hit_count = _ROW.unpack(row)[:2]
+            in_order = number > (self._numbers[-1] if self._numbers else -1)
+            if data[start + _ROW.size : start + _ROW_BYTES] != _checksum(row) or not in_order:
+                raise damaged(self.folder, f"row {len(self._numbers):,} of its index is wrong")
+            self._numbers.append(number)
+            if hit_count:
+                self._with_hits.append(number)
+
+    def numbers(self) -> Sequence[int]:
+        with self._lock:
+            self._follow_index()
+            numbers = self._numbers[:]
+            if self._latest and self._unwritten and self._latest.step.number not in numbers[-1:]:
+                numbers.append(self._latest.step.number)
+            return numbers
+
+    def _spans(self, number: int) -> Spans:
+        if not self._numbers or number > self._numbers[-1]:
+            self._follow_index()
+        with decoding(self.folder), self._index.opened() as file:
+            file.seek(bisect.bisect_left(self._numbers, number) * _ROW_BYTES)
+            row = file.read(_ROW.size)
+        if len(row) < _ROW.size or (fields := _ROW.unpack(row))[0] != number:
+            raise damaged(self.folder, f"step {number} has left its index")
+        return Spans(Span(*fields[2:5]), Span(*fields[5:8]), Span(*fields[8:]))
+
+    def step(self, number: int) -> Step:
+        with self._lock:
+            entry = self._latest
+            if entry is None or entry.step.number != number:
+                entry = self._entries.get(number) or self._entries.put(
+                    number, self._records.read(number, self._spans(number))
+                )
+            values = self._shelf.values(number, entry.dtypes)
+        stats = entry.step.stats.copy()
+        stats["status"][list(values)] = Status.KEPT
+        return dataclasses.replace(entry.step, stats=stats, values=values)
+
+    def hits(self) -> list[Hit]:
+        with self._lock:
+            self._follow_index()
+            hits = [h for n in self._with_hits for h in self._records.hits(n, self._spans(n))]
+            return hits + (self._latest.step.hits if self._latest and self._unwritten else [])
+
+    def series(self, names: Sequence[str], numbers: Sequence[int]) -> NDArray[np.void]:
+        stats = absent_stats(len(numbers), len(names))
+        known, tensors = None, np.zeros(0, dtype=np.int64)
+        for row, number in zip(stats, numbers, strict=True):
+            with self._lock:
+                if self._latest and self._unwritten and self._latest.step.number == number:
+                    step = self._latest.step
+                    known, ids = None, tensor_ids(step.graph, step.roles)
+                    tensors = np.array([ids.get(name, -1) for name in names], dtype=np.int64)
+                    row[tensors >= 0] = step.stats[tensors[tensors >= 0]]
+                else:
+                    spans = self._spans(number)
+                    if spans.names != known:
+                        known, tensors = spans.names, self._records.find(names, spans.names)
+                    row[tensors >= 0] = self._records.rows(spans.stats, tensors[tensors >= 0])
+                if (row["status"] == Status.EVICTED).any() and (held := self._shelf.held(number)):
+                    row["status"][np.isin(tensors, list(held))] = Status.KEPT
+        return stats

@@ -1,0 +1,74 @@
+"""What a Run reads one process's steps from."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph.graph import Graph
+from graphwidget.runs.step import Hit, Roles, Status, Step, blank_stats
+
+GRADIENT_SUFFIX = ".grad"
+
+
+def tensor_ids(graph: Graph, roles: Roles) -> dict[str, int]:
+    """Each tensor by its name, and each parameter's gradient also as `<parameter>.grad`."""
+    columns = graph.columns
+    ids = {columns.names[node] + GRADIENT_SUFFIX: grad for node, grad in roles.gradients.items()}
+    names = columns.name_tensors(np.arange(columns.tensor_count))
+    return ids | dict(zip(names, range(len(names)), strict=True))
+
+
+def absent_stats(step_count: int, name_count: int) -> NDArray[np.void]:
+    stats = blank_stats(step_count * name_count).reshape(step_count, name_count)
+    stats["status"] = Status.NOT_RUN
+    return stats
+
+
+class Store(ABC):
+    """Subclasses set `notes`, or make it a property."""
+
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def numbers(self) -> Sequence[int]:
+        """The recorded steps, ascending."""
+
+    @abstractmethod
+    def step(self, number: int) -> Step:
+        """One of `numbers`."""
+
+    def hits(self) -> list[Hit]:
+        return []
+
+    def series(self, names: Sequence[str], numbers: Sequence[int]) -> NDArray[np.void]:
+        """STATS by step and name, for the names that `tensor_ids` gives."""
+        stats = absent_stats(len(numbers), len(names))
+        graph, tensors = None, np.zeros(0, dtype=np.int64)
+        for row, number in enumerate(numbers):
+            step = self.step(number)
+            if step.graph is not graph:
+                graph, ids = step.graph, tensor_ids(step.graph, step.roles)
+                tensors = np.array([ids.get(name, -1) for name in names], dtype=np.int64)
+            stats[row, tensors >= 0] = step.stats[tensors[tensors >= 0]]
+        return stats
+
+
+class GivenSteps(Store):
+    """Steps that are already in memory."""
+
+    def __init__(self, steps: Iterable[Step], notes: Iterable[str] = ()) -> None:
+        self._steps = {step.number: step for step in steps}
+        self.notes = list(notes)
+
+    def numbers(self) -> Sequence[int]:
+        return sorted(self._steps)
+
+    def step(self, number: int) -> Step:
+        return self._steps[number]
+
+    def hits(self) -> list[Hit]:
+        return [hit for number in self.numbers() for hit in self._steps[number].hits]
