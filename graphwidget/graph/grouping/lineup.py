@@ -22,7 +22,7 @@ class Lineup:
     is_scope: Mask
     size: Ints
     minor: Mask
-    reads_weight: Mask
+    reads_matrix: Mask
     cost: Ints  # how many items have an edge across each cut
 
     @classmethod
@@ -37,7 +37,7 @@ class Lineup:
             is_scope=siblings.is_scope[members],
             size=siblings.size[members],
             minor=siblings.minor[members],
-            reads_weight=siblings.reads_weight[members],
+            reads_matrix=siblings.reads_matrix[members],
             cost=live_counts(order, sources, targets)[:-1],
         )
 
@@ -48,7 +48,7 @@ class Lineup:
         return Lineup(*(getattr(self, field.name)[start:end] for field in fields(self)))
 
     def best_cut(self, first: int, last: int, near: int) -> int:
-        """The cheapest cut in a range; of those, one before a weighted op, then the nearest."""
+        """The cheapest cut in a range; of those, one before a matrix, then the nearest."""
         cuts = np.arange(first, last + 1)
-        ranking = np.lexsort((abs(cuts - near), ~self.reads_weight[cuts], self.cost[cuts]))
+        ranking = np.lexsort((abs(cuts - near), ~self.reads_matrix[cuts], self.cost[cuts]))
         return int(cuts[ranking[0]])

@@ -34,7 +34,7 @@ class NodeTokens:
     token: Hashes  # the op, and the types of the weights and constants that it reads
     stored: Mask  # a weight or constant
     minor: Mask
-    reads_weight: Mask
+    reads_matrix: Mask  # as a layer's first op tends to; a bias or a scale comes later
     slots: Ints  # the operand position of each of `columns.data_edges`
 
 
@@ -84,7 +84,8 @@ def _compute(columns: Columns) -> NodeTokens:
     weights = origin[sources[edges]]
     operands = sum_by(readers[edges], mix(type_hash[types[weights]], slots[edges]), count)
     operands[stored] = type_hash[types[stored]]
-    reads_weight = np.zeros(count, dtype=bool)
-    reads_weight[readers[edges[columns.kind[weights] == Kind.PARAMETER]]] = True
+    reads_matrix = np.zeros(count, dtype=bool)
+    is_matrix = np.array([*(shape is None or len(shape) > 1 for _, shape in columns.types), False])
+    reads_matrix[readers[edges[is_matrix[types[weights]]]]] = True
     token = mix(hash_texts(columns.ops.texts)[columns.ops.codes], operands)
-    return NodeTokens(token, stored, minor, reads_weight, slots.astype(np.int32))
+    return NodeTokens(token, stored, minor, reads_matrix, slots.astype(np.int32))

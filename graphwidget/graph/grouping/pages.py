@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphwidget.graph.grouping.lineup import Lineup
-from graphwidget.graph.grouping.repeats import Repeat
+from graphwidget.graph.grouping.repeats import SHORTEST_STACK, Repeat
 
 MAX_BOXES = 80
 MAX_CHILDREN = 400
@@ -42,8 +42,9 @@ def fits(lineup: Lineup) -> bool:
     if len(lineup) > _MOST_COPIES + MAX_BOXES:
         return False
     stacked = lineup.is_scope[1:] & (lineup.token[1:] == lineup.token[:-1])
-    boxes = np.flatnonzero(np.concatenate([[True], ~stacked, [True]]))
-    return len(boxes) - 1 <= MAX_BOXES and bool(np.diff(boxes).max() <= MAX_STACK)
+    runs = np.diff(np.flatnonzero(np.concatenate([[True], ~stacked, [True]])))
+    boxes = np.where(runs < SHORTEST_STACK, runs, 1).sum()
+    return bool(boxes <= MAX_BOXES and runs.max() <= MAX_STACK)
 
 
 def split_page(

@@ -78,10 +78,10 @@ def _with_groups(columns: Columns, chosen: Mask, eager: Mask) -> tuple[Hierarchy
         ids = [siblings.scope, *range(len(names), len(names) + len(plan.parent) - 1)]
         taken = _child_segments(columns, siblings)
         used: dict[int, UniqueNames] = {}
-        for parent, segment in zip(plan.parent[1:], plan.segments[1:], strict=True):
-            unique = used.setdefault(parent, UniqueNames(also_taken=taken)).claim(segment)
-            names.append(join(names[ids[parent]], unique))
-            group_parents.append(ids[parent])
+        for page, segment in zip(plan.parent[1:], plan.segments[1:], strict=True):
+            unique = used.setdefault(page, UniqueNames(also_taken=taken)).claim(segment)
+            names.append(join(names[ids[page]], unique))
+            group_parents.append(ids[page])
         spans.update({ids[group]: span for group, span in plan.spans.items()})
         item_parent[siblings.items] = ints(ids)[plan.group_of]
     if not group_parents:

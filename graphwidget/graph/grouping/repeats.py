@@ -13,7 +13,9 @@ from graphwidget.graph.grouping.lineup import Lineup
 from graphwidget.graph.grouping.node_tokens import Mask
 
 MOST_REPEATS = 12
+SHORTEST_STACK = 5  # Fewer may well lie side by side, like query, key and value.
 _SMALLEST_SHARE = 1 / 40  # A smaller repeat is found later, inside the group that it falls in.
+_SMALLEST_LONE_SHARE = 1 / 6  # Where little repeats, small repeats are mostly chance.
 _SHORTEST_REPEAT = 6
 _SHORTEST_PAIR = 10
 _WINDOWS = (1, 4, 16, 64, 512)
@@ -43,7 +45,7 @@ def find_repeats(lineup: Lineup) -> list[Repeat]:
         return []
     tokens = lineup.token[major]
     cuts = _cuts_before(lineup, major)
-    cost, weighted = lineup.cost[cuts[:-1]], lineup.reads_weight[major]
+    cost, weighted = lineup.cost[cuts[:-1]], lineup.reads_matrix[major]
     free = np.ones(len(major), dtype=bool)
     found: list[tuple[int, int, int]] = []
     for start, end, period in _periodic_stretches(tokens):
@@ -59,7 +61,7 @@ def find_repeats(lineup: Lineup) -> list[Repeat]:
     repeats = []
     for start, end, period in found:
         if period == 1:
-            if lineup.is_scope[major[start]]:
+            if lineup.is_scope[major[start]] and end - start >= SHORTEST_STACK:
                 bounds = [*major[start:end].tolist(), int(major[end - 1]) + 1]
                 repeats.append(Repeat(bounds, is_stack=bounds[-1] - bounds[0] == end - start))
         elif end - start >= (_SHORTEST_PAIR if end - start == 2 * period else _SHORTEST_REPEAT):
@@ -67,7 +69,11 @@ def find_repeats(lineup: Lineup) -> list[Repeat]:
             if period >= _NEAR_COPY_PERIOD:
                 bounds = _with_near_copies(tokens, cost, free, bounds)
             repeats.append(Repeat(cuts[bounds].tolist()))
-    return sorted(repeats[:MOST_REPEATS], key=lambda repeat: repeat.cuts[0])
+    repeats = repeats[:MOST_REPEATS]
+    if 2 * sum(repeat.length for repeat in repeats) < len(lineup):
+        smallest = len(lineup) * _SMALLEST_LONE_SHARE
+        repeats = [repeat for repeat in repeats if repeat.is_stack or repeat.length >= smallest]
+    return sorted(repeats, key=lambda repeat: repeat.cuts[0])
 
 
 def _cuts_before(lineup: Lineup, major: Ints) -> Ints:

@@ -1,9 +1,8 @@
-"""Groups the children of one scope, page by page, and names the groups."""
+"""Groups the children of one scope, page by page."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,6 +11,7 @@ import numpy as np
 from graphwidget.graph.adjacency import Adjacency, Ints, ints
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.grouping.ancestry import Ancestry
+from graphwidget.graph.grouping.group_names import Span, name_pieces
 from graphwidget.graph.grouping.lineup import Lineup
 from graphwidget.graph.grouping.ordering import compact_order, file_order
 from graphwidget.graph.grouping.pages import (
@@ -40,7 +40,7 @@ class ScopePlan:
     group_of: Ints  # per sibling
     parent: list[int] = field(default_factory=lambda: [-1])
     segments: list[str] = field(default_factory=lambda: [""])
-    spans: dict[int, tuple[str, str, int]] = field(default_factory=dict)
+    spans: dict[int, Span] = field(default_factory=dict)
 
     def add(self, parent: int, segment: str) -> int:
         self.parent.append(parent)
@@ -60,10 +60,7 @@ class ScopePlanner:
         plan = ScopePlan(np.zeros(len(siblings.items), dtype=np.int32))
         self._group_drawn(plan, siblings, eager)
         inputs = np.flatnonzero(siblings.is_input)
-        crowded = (
-            len(plan.parent) > 1
-            or np.count_nonzero(~siblings.is_scope & ~siblings.is_stored) > MAX_BOXES
-        )
+        crowded = len(plan.parent) > 1 or np.count_nonzero(~siblings.is_stored) > MAX_BOXES
         if len(inputs) > _MOST_LOOSE_INPUTS and crowded:
             _shelve(plan, inputs, 0, "inputs", CHUNK_LENGTH)
         _place_stored(plan, siblings)
@@ -74,8 +71,13 @@ class ScopePlanner:
         if repeats is None:
             return
         hints = WeightHints(self._columns, siblings, lineup)
+        scope_names, scopes = self._columns.hierarchy.names, siblings.items - len(self._columns)
+
+        def scope_segment(item: int) -> str:
+            return last_segment(scope_names[scopes[lineup.members[item]]])
+
         group_at = np.zeros(len(lineup), dtype=np.int32)
-        pages = [(0, 0, len(lineup), 0)]
+        pages = [(0, 0, len(lineup), len(hints.module(0, len(lineup))))]
         while pages:
             page, start, end, named_depth = pages.pop()
             stretch = lineup.stretch(start, end)
@@ -88,7 +90,8 @@ class ScopePlanner:
                 split = self._splits[key] = split_page(stretch, found, cuts)
             pieces = [Piece(start + piece.start, start + piece.end, piece.role) for piece in split]
             modules = [hints.module(piece.start, piece.end) for piece in pieces]
-            segments, spans = self._name(siblings, lineup, pieces, modules, named_depth)
+            hinted = [".".join(module[named_depth:]) for module in modules]
+            segments, spans = name_pieces(pieces, hinted, lineup.is_scope, scope_segment)
             around = [(page, end)]
             for number, piece in enumerate(pieces):
                 while around[-1][1] <= piece.start:
@@ -99,58 +102,10 @@ class ScopePlanner:
                     around.append((group, piece.end))
                     plan.spans[group] = spans[number]
                 elif piece.end - piece.start > MAX_BOXES:
-                    is_named = not segments[number].startswith(piece.role.value)
+                    is_named = segments[number] == hinted[number]
                     depth = len(modules[number]) if is_named else named_depth
                     pages.append((group, piece.start, piece.end, depth))
         plan.group_of[lineup.members] = group_at
-
-    def _name(
-        self,
-        siblings: Siblings,
-        lineup: Lineup,
-        pieces: list[Piece],
-        modules: list[tuple[str, ...]],
-        named_depth: int,
-    ) -> tuple[list[str], dict[int, tuple[str, str, int]]]:
-        """A group takes its module's name if no neighbour claims it; a range, those of its ends."""
-        hinted = [
-            "" if piece.role is Role.RANGE else ".".join(module[named_depth:])
-            for piece, module in zip(pieces, modules, strict=True)
-        ]
-        claims = Counter(hinted)
-        numbers: Counter[Role] = Counter()
-        blocks: dict[int, int] = {}  # at either end of a block, its place among the pieces
-        ends: dict[int, int] = {}
-        segments = []
-        for number, (piece, hint) in enumerate(zip(pieces, hinted, strict=True)):
-            if piece.role is Role.BLOCK:
-                blocks[piece.start] = ends[piece.end] = number
-            if piece.role is Role.PART and lineup.is_scope[piece.start : piece.end].all():
-                segments.append(" – ".join(self._end_names(siblings, lineup, piece)))
-            elif hint and claims[hint] == 1:
-                segments.append(hint)
-            else:
-                segments.append(f"{piece.role.value}.{numbers[piece.role]}")
-            numbers[piece.role] += 1
-
-        spans = {}
-        order = {start: place for place, start in enumerate(blocks)}
-        for number, piece in enumerate(pieces):
-            if piece.role is not Role.RANGE:
-                continue
-            if piece.start in blocks:
-                first, last = blocks[piece.start], ends[piece.end]
-                count = order[pieces[last].start] - order[piece.start] + 1
-                spans[number] = (segments[first], segments[last], count)
-            else:
-                spans[number] = (*self._end_names(siblings, lineup, piece), piece.end - piece.start)
-            segments[number] = " – ".join(spans[number][:2])
-        return segments, spans
-
-    def _end_names(self, siblings: Siblings, lineup: Lineup, piece: Piece) -> tuple[str, str]:
-        scopes = siblings.items[lineup.members[[piece.start, piece.end - 1]]] - len(self._columns)
-        first, last = (last_segment(self._columns.hierarchy.names[scope]) for scope in scopes)
-        return first, last
 
 
 def _hinted_cuts(hints: WeightHints, start: int, end: int) -> list[int]:

@@ -26,7 +26,7 @@ class Siblings:
     is_scope: Mask
     size: Ints  # in nodes
     minor: Mask
-    reads_weight: Mask
+    reads_matrix: Mask
     is_stored: Mask  # a weight or constant, which is drawn inside its readers
     is_input: Mask
     sources: Ints  # edges, as positions in `items`
@@ -73,7 +73,7 @@ def siblings_of(columns: Columns, scopes: Ints) -> Iterator[Siblings]:
             is_scope=is_scope,
             size=np.where(is_scope, sizes[np.maximum(own - count, 0)], 1),
             minor=tokens.minor[nodes] & ~is_scope,
-            reads_weight=tokens.reads_weight[nodes] & ~is_scope,
+            reads_matrix=tokens.reads_matrix[nodes] & ~is_scope,
             is_stored=tokens.stored[nodes] & is_source,
             is_input=(columns.kind[nodes] == Kind.INPUT) & is_source,
             sources=sources[edges],

@@ -65,4 +65,4 @@ class WeightHints:
         ]
         if len(changes) > most:
             return []
-        return [self._lineup.best_cut(before + 1, after, before) for before, after in changes]
+        return [self._lineup.best_cut(before + 1, after, after) for before, after in changes]
