@@ -1,0 +1,240 @@
+"""What each tensor of a graph occupies on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.devices import ascend
+from graphwidget.devices.registry import apply_rule, find_rule
+from graphwidget.devices.shape import DeviceShape
+from graphwidget.devices.sizes import bind, check_sizes, product
+from graphwidget.devices.strided import dense_shape, strided_shape
+from graphwidget.devices.xla_notation import read_xla_shape
+from graphwidget.graph import tables
+from graphwidget.graph.adjacency import Ints
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.errors import InvalidArgumentError
+from graphwidget.graph.graph import Graph
+from graphwidget.graph.tensor_type import Shape, TensorType, dtype_bits
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# For formats that do not say which values own a buffer.
+_ALIASES = frozenset(
+    "Identity IdentityN StopGradient PreventGradient ReadVariableOp Enter Exit NextIteration "
+    "Switch Merge Load Depend MakeTuple TupleGetItem Return NetOutput stop_gradient".split()
+)
+# These are views of a dense array, but a copy where the layout pads.
+_RESHAPES = frozenset(
+    "Reshape Squeeze Unsqueeze Flatten ExpandDims RESHAPE SQUEEZE EXPAND_DIMS reshape squeeze "
+    "expand_dims".split()
+)
+
+
+class _Said(NamedTuple):
+    """What the source says of a tensor's layout."""
+
+    device: str | None
+    xla_shape: str | None
+    layout: str | None
+    device_dims: Shape | None
+    device_dtype: str | None
+    strides: tuple[int, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """A device shape for some tensors of a graph. Tensors that are alike share one."""
+
+    tensors: Ints
+    codes: Ints  # per tensor, into `shapes`
+    shapes: list[DeviceShape]
+    owns_buffer: NDArray[np.bool_]
+
+    def sizes(self, name: str) -> Ints:
+        """`bytes`, `device_bytes` or `wasted_bytes` per tensor; -1 where unknown."""
+        return _counts([getattr(found, name) for found in self.shapes])[self.codes]
+
+    @cached_property
+    def owned_waste(self) -> Ints:
+        """Wasted bytes per tensor as they count toward a total; -1 where unknown."""
+        return np.where(self.owns_buffer, self.sizes("wasted_bytes"), 0)
+
+
+def place_tensors(
+    columns: Columns, tensors: Ints, device: str | None, sizes: Mapping[str, int] | None = None
+) -> Placement:
+    if device is not None:
+        find_rule(device)
+    if sizes is not None:
+        check_sizes(sizes, (found.shape for found in columns.types))
+    known: dict[tuple[int, _Said], int] = {}
+    codes, stated = [], []
+    for tensor, type_code in zip(
+        tensors.tolist(), columns.type_code[tensors].tolist(), strict=True
+    ):
+        facts = columns.details.facts(tensor)
+        codes.append(known.setdefault((type_code, _said(facts)), len(known)))
+        stated.append(facts.get("owns_buffer", -1))
+    shapes = []
+    for type_code, said in known:
+        dtype, shape = columns.types[type_code]
+        shapes.append(_place(TensorType(dtype, bind(shape, sizes or {})), said, device))
+    code_column, owns = np.array(codes, dtype=np.int64), np.array(stated, dtype=np.int8)
+    dense = np.array([not found.blocks for found in shapes], dtype=bool)[code_column]
+    aliases = _aliases(columns, tensors, dense)
+    return Placement(tensors, code_column, shapes, np.where(owns < 0, ~aliases, owns > 0))
+
+
+_NOTHING_SAID = _Said(None, None, None, None, None, None)
+
+
+def _said(facts: Mapping[str, Any]) -> _Said:
+    if not facts:
+        return _NOTHING_SAID
+    dims, strides = facts.get("device_dims"), facts.get("strides")
+    return _Said(
+        facts.get("device"),
+        facts.get("xla_shape"),
+        facts.get("layout"),
+        None if dims is None else tuple(dims),
+        facts.get("device_dtype"),
+        None if strides is None else tuple(strides),
+    )
+
+
+def _aliases(columns: Columns, tensors: Ints, dense: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    ops = columns.ops.codes[columns.tensor_node[tensors]]
+    passes = np.array([op in _ALIASES for op in columns.ops.texts], dtype=bool)[ops]
+    reshapes = np.array([op in _RESHAPES for op in columns.ops.texts], dtype=bool)[ops]
+    # A body's inputs are its caller's operands, and the caller's outputs are the body's results.
+    handed = np.zeros(columns.tensor_count, dtype=bool)
+    for body in columns.bodies:
+        if body.owner >= 0:
+            handed[body.inputs] = True
+            outputs = columns.outputs(body.owner)
+            slots = body.result_slots or range(len(outputs))
+            for result, slot in zip(body.outputs, slots, strict=False):
+                if 0 <= slot < len(outputs):
+                    same = columns.type_code[result] == columns.type_code[outputs[slot]]
+                    handed[outputs[slot]] |= same
+    aliases: NDArray[np.bool_] = passes | (reshapes & dense) | handed[tensors]
+    return aliases
+
+
+def _family(device: str | None) -> str:
+    return (device or "").partition(":")[0].partition("-")[0].lower()
+
+
+def _place(found: TensorType, said: _Said, device: str | None) -> DeviceShape:
+    reported = _reported(found, said)
+    if reported and (device is None or _family(device) == _family(reported.device)):
+        return reported
+    if device is not None:
+        try:
+            return apply_rule(device, found.shape, found.dtype)
+        except InvalidArgumentError:  # the format does not cover this rank or dtype
+            pass
+    return replace(dense_shape(found.shape, found.dtype), device=device or said.device)
+
+
+def _reported(found: TensorType, said: _Said) -> DeviceShape | None:
+    dtype, shape = found
+    if said.xla_shape:
+        return replace(read_xla_shape(said.xla_shape).stored(said.xla_shape), device=said.device)
+    if shape is not None and said.strides is not None and len(said.strides) == len(shape):
+        return strided_shape(shape, dtype, said.strides, said.device)
+    rule = f"ascend:{said.layout}"
+    blocked = said.layout in ascend.FORMATS and said.layout not in ascend.PLAIN_FORMATS
+    if said.device_dims is not None:
+        printed = DeviceShape(
+            dtype,
+            shape,
+            said.device_dims,
+            said.layout or "",
+            device=rule if said.layout else said.device,
+            basis="compiler",
+            element_bits=dtype_bits(said.device_dtype),
+        )
+        return _with_blocks(printed, said.device_dtype or dtype) if blocked else printed
+    if blocked:
+        try:
+            return apply_rule(rule, shape, dtype)
+        except InvalidArgumentError:
+            return None
+    return None
+
+
+def _with_blocks(printed: DeviceShape, stored_dtype: str | None) -> DeviceShape:
+    """Finds the padded axes: those of the rule that gives the dimensions the compiler printed."""
+    dims = printed.device_dims or (None,)
+    c0 = product(dims[-1:]) or None
+    for origin in ascend.PLAIN_FORMATS[1:]:
+        try:
+            ruled = apply_rule(
+                printed.device or "", printed.shape, stored_dtype, origin_format=origin, c0=c0
+            )
+        except InvalidArgumentError:
+            continue
+        if ruled.device_dims == dims:
+            return replace(printed, blocks=ruled.blocks, resized=ruled.resized)
+    return printed
+
+
+def _counts(values: Sequence[int | None]) -> Ints:
+    return np.array([-1 if n is None else n for n in values], dtype=np.int64)
+
+
+def shape_columns(shapes: Sequence[DeviceShape], codes: Ints) -> dict[str, Any]:
+    """The columns that every table of device shapes has, up to `basis`."""
+
+    def column(name: str) -> NDArray[np.object_]:
+        return tables.objects([getattr(found, name) for found in shapes])[codes]
+
+    data: dict[str, Any] = {
+        name: column(name) for name in ("dtype", "shape", "device", "device_dims")
+    }
+    data["layout"] = tables.objects([found.layout or None for found in shapes])[codes]
+    data["strides"] = column("strides")
+    for name in ("bytes", "device_bytes", "wasted_bytes"):
+        data[name] = tables.counts(_counts([getattr(found, name) for found in shapes])[codes])
+    data["expansion"] = np.array([found.expansion for found in shapes], dtype=float)[codes]
+    padded = [None if found.device_bytes is None else found.padded_axes for found in shapes]
+    data["padded_axes"] = tables.objects(padded)[codes]
+    data["basis"] = column("basis")
+    return data
+
+
+def tensors_in(graph: Graph, scope: str) -> Ints:
+    """The tensors made by a node, or by anything in a scope."""
+    if not any(wildcard in str(scope) for wildcard in "*?["):
+        graph.lookup.place(scope)  # a name that is not there is an error; a glob may match nothing
+    return np.flatnonzero(graph.lookup.matching_tensors(scope))
+
+
+def device_table(
+    graph: Graph,
+    device: str | None = None,
+    *,
+    scope: str = "",
+    sizes: Mapping[str, int] | None = None,
+) -> pd.DataFrame:
+    """A layout that the source reports is used unless `device` is of another family."""
+    columns = graph.columns
+    placed = place_tensors(columns, tensors_in(graph, scope), device, sizes)
+    nodes = columns.tensor_node[placed.tensors]
+    data = {
+        **shape_columns(placed.shapes, placed.codes),
+        "owns_buffer": placed.owns_buffer,
+        "location": columns.locations.take(nodes),
+        "op": columns.ops.take(nodes),
+        "scope": tables.pick(columns.hierarchy.names, columns.hierarchy.node_scope[nodes]),
+    }
+    return tables.frame(data, columns.name_tensors(placed.tensors))
