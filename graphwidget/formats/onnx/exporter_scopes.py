@@ -30,9 +30,7 @@ def apply_exporter_notes(draft: Draft, body: Body, first: int, nodes: Sequence[N
         if frames:
             own = [frame for frame in frames if not _FRAMEWORK_FILE.search(frame[0])]
             draft.locations[node] = ":".join((own or frames)[-1])
-        if path := notes.get("graphwidget.name"):  # a rewritten node
-            draft.paths[node] = path
-        elif (modules := _modules(notes)) is not None:
+        if (modules := _modules(notes)) is not None:
             op = draft.ops[node]
             scope = calls.scope(modules, (op, *frames[-1:]))
             draft.paths[node] = "/" + join(scope, op.replace("/", "_"))

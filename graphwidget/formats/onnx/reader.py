@@ -13,9 +13,11 @@ from graphwidget.formats.onnx import functions
 from graphwidget.formats.onnx.details import OnnxDetails
 from graphwidget.formats.onnx.exporter_scopes import apply_exporter_notes
 from graphwidget.formats.onnx.placement import Placer, common_scope
+from graphwidget.formats.onnx.shapes.declared import is_complete
+from graphwidget.formats.onnx.shapes.inference import infer_types
 from graphwidget.formats.onnx.sites import Site, function_key, opset_versions, subgraphs, text
 from graphwidget.formats.onnx.skim import corrupt, skim_model
-from graphwidget.formats.onnx.value_types import TypeReader, stored_type
+from graphwidget.formats.onnx.value_types import TypeReader
 from graphwidget.formats.onnx.weights import Weights
 from graphwidget.formats.source import Source
 from graphwidget.graph import limits
@@ -74,6 +76,10 @@ class _Reader:
         for site in sites:
             if site.first_undefined > site.first_weight:
                 placer.place_weights(site)
+        types = self.draft.tensor_types
+        distinct = dict(zip(map(id, types), types, strict=True)).values()
+        if self.details.functions or not all(map(is_complete, distinct)):
+            infer_types(self.draft)
         return assemble(self.draft)
 
     def _read_site(self, site: Site, arguments: list[int]) -> None:
@@ -103,7 +109,7 @@ class _Reader:
         nodes = proto.node[:]
         self._add_ops(site, nodes, declared)
         site.first_weight = len(draft.paths)
-        self._add_leaves(site, weights, "Parameter", Kind.PARAMETER, [*map(stored_type, stored)])
+        self._add_leaves(site, weights, "Parameter", Kind.PARAMETER, self.types.of_stored(stored))
         site.first_undefined = len(draft.paths)
         limits.check_limit("The number of nodes", len(draft.paths), limits.MAX_NODES)
 

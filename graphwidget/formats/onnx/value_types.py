@@ -64,6 +64,10 @@ class TypeReader(dict[bytes, TensorType]):
         found = self[encoded] = declared_type(TypeProto.FromString(encoded))
         return found
 
+    def of_stored(self, tensors: Iterable[TensorProto | SparseTensorProto]) -> list[TensorType]:
+        shared: dict[TensorType, TensorType] = {}
+        return [shared.setdefault(found, found) for found in map(stored_type, tensors)]
+
     def of_values(self, infos: Iterable[ValueInfoProto]) -> dict[str, TensorType]:
         return {info.name: self[info.type.SerializeToString()] for info in infos}
 

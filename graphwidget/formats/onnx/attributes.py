@@ -1,0 +1,45 @@
+"""Python values as ONNX attributes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, helper, numpy_helper
+
+from graphwidget.formats.onnx.value_types import DTYPE_CODES
+from graphwidget.graph.errors import InvalidArgumentError
+
+_NUMBERS: dict[int, Any] = {AttributeProto.INT: int, AttributeProto.FLOAT: float}
+_LISTS: dict[int, Any] = {AttributeProto.INTS: int, AttributeProto.FLOATS: float}
+
+
+def make_attribute(key: str, value: Any, schema: Any) -> AttributeProto:
+    """The op's definition settles what Python leaves open, such as `alpha=2` or `axes=[]`."""
+    formal = schema.attributes.get(key) if schema else None
+    wanted = None if formal is None else int(formal.type)
+    try:
+        return helper.make_attribute(key, _fitted(value, wanted), attr_type=wanted)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError, KeyError) as error:
+        expected = "a number, text, an array or a list" if formal is None else formal.type.name
+        raise InvalidArgumentError(
+            f"The attribute {key!r} cannot be {value!r}; expected {expected}."
+        ) from error
+
+
+def _fitted(value: Any, wanted: int | None) -> Any:
+    if wanted == AttributeProto.TENSOR or (wanted is None and isinstance(value, np.ndarray)):
+        return numpy_helper.from_array(np.asarray(value))
+    if wanted == AttributeProto.INT and isinstance(value, str):
+        return DTYPE_CODES[value]  # as in Cast's `to`
+    if wanted in _NUMBERS:
+        return _number(value, _NUMBERS[wanted])
+    if wanted in _LISTS:
+        return [_number(item, _LISTS[wanted]) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _number(value: Any, kind: type) -> Any:
+    if isinstance(value, str) or (kind is int and int(value) != value):
+        raise TypeError(value)
+    return kind(value)

@@ -1,0 +1,1 @@
+"""Symbolic shape inference. Where a size cannot be proved, it stays unknown."""

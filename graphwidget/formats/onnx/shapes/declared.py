@@ -1,0 +1,63 @@
+"""Reconciles what a file declares about a tensor with what the rules derive."""
+
+from __future__ import annotations
+
+import re
+
+from graphwidget.formats.onnx.shapes import sizes
+from graphwidget.formats.onnx.shapes.facts import Fact
+from graphwidget.formats.onnx.shapes.sizes import Size
+from graphwidget.graph.tensor_type import Dim, TensorType
+
+_PLACEHOLDER = re.compile(r"unk__[0-9]+")  # how onnx's own inference writes "unknown"
+_MADE_UP = re.compile(r".*_dim_[0-9]+")  # an exporter's name for a size that it did not work out
+
+
+def is_complete(found: TensorType) -> bool:
+    return (
+        found.dtype is not None
+        and found.shape is not None
+        and all(_meant(dim) is not None for dim in found.shape)
+    )
+
+
+def _meant(dim: Dim) -> Dim:
+    return None if isinstance(dim, str) and _PLACEHOLDER.fullmatch(dim) else dim
+
+
+def _size(dim: Dim) -> Size:
+    return sizes.unknown() if dim is None else sizes.named(dim) if isinstance(dim, str) else dim
+
+
+def as_fact(found: TensorType) -> Fact:
+    return Fact(found.dtype, None if found.shape is None else tuple(map(_size, found.shape)))
+
+
+def reconcile(derived: Fact, declared: TensorType) -> Fact:
+    """What was derived stands, since declarations go stale; they fill its gaps."""
+    dtype = derived.dtype or declared.dtype
+    if declared.shape is None:
+        return derived if dtype == derived.dtype else derived._replace(dtype=dtype)
+    dims = tuple(map(_meant, declared.shape))
+    if derived.shape is None:
+        return as_fact(TensorType(dtype, dims))
+    if len(dims) != len(derived.shape):
+        return derived._replace(dtype=dtype)
+    shape = tuple(
+        _size(dim) if dim is not None and sizes.shown(size) is None else size
+        for size, dim in zip(derived.shape, dims, strict=True)
+    )
+    return Fact(dtype, shape, derived.values)
+
+
+def shown_type(fact: Fact, declared: TensorType, is_result: bool) -> TensorType:
+    """A declared name reads better than a formula, and a graph's results keep their signature."""
+    if fact.shape is None:
+        return TensorType(fact.dtype, None)
+    dims = list(map(sizes.shown, fact.shape))
+    if declared.shape is not None and len(declared.shape) == len(dims):
+        for axis, (size, dim) in enumerate(zip(fact.shape, declared.shape, strict=True)):
+            chosen = isinstance(dim, str) and _meant(dim) and not _MADE_UP.fullmatch(dim)
+            if chosen and (is_result or not (isinstance(size, int) or sizes.is_name(size))):
+                dims[axis] = dim
+    return TensorType(fact.dtype, tuple(dims))
