@@ -1,0 +1,27 @@
+"""CANN's readable dump, as GE and `Graph.readable_dump` write it."""
+
+from __future__ import annotations
+
+import re
+
+from graphwidget.formats.registry import Format, Likeness
+from graphwidget.formats.source import Source
+from graphwidget.graph.columns import Columns
+
+_HEADER = re.compile(r'^[ \t]*graph\(e?".*"\):[ \t]*$', re.MULTILINE)
+
+
+def _sniff(source: Source) -> Likeness:
+    text = source.head_text
+    if '"):' in text and _HEADER.search(text):
+        return Likeness.CERTAIN
+    return Likeness.LIKELY if "] = Node[type=" in text else Likeness.NO
+
+
+def _read(source: Source) -> Columns:
+    from graphwidget.formats.readable.reader import read_dump
+
+    return read_dump(source)
+
+
+FORMATS = (Format("readable", "CANN readable dump", _sniff, _read),)

@@ -1,0 +1,174 @@
+"""Writes the lines of a dump."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from graphwidget.graph.adjacency import ints
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.dump.attributes import attribute_texts
+from graphwidget.graph.dump.outline import Outline, Section
+from graphwidget.graph.dump.spelling import (
+    key_text,
+    name_text,
+    op_text,
+    quoted,
+    string_text,
+    type_text,
+)
+from graphwidget.graph.lookup import Place
+from graphwidget.graph.naming import last_segment
+
+UNNAMED_GRAPH = re.compile(r"_graph_[0-9]+")
+
+
+class Link(NamedTuple):
+    """A `%name`, and the node or scope that it stands for."""
+
+    text: str
+    target: str
+
+
+Line = list[str | Link]
+
+
+def dump_text(columns: Columns, place: Place, *, shapes: bool = False) -> str:
+    return "".join(
+        "".join([piece if isinstance(piece, str) else piece.text for piece in line]) + "\n"
+        for line in dump_lines(columns, place, shapes=shapes)
+    )
+
+
+def dump_lines(columns: Columns, place: Place, *, shapes: bool = False) -> Iterator[Line]:
+    writer = _Writer(columns, Outline(columns, place), shapes)
+    for number, section in enumerate(writer.outline.sections):
+        if number:
+            yield []
+        yield from writer.section_lines(section)
+
+
+class _Writer:
+    def __init__(self, columns: Columns, outline: Outline, shapes: bool) -> None:
+        self.outline = outline
+        self._columns = columns
+        self._entering = outline.sections[0].entering
+        self._producers: list[int] = columns.tensor_node.tolist()
+        self._offsets: list[int] = columns.output_offsets.tolist()
+        self._types = [type_text(found) if shapes else "" for found in columns.types]
+        self._users = Counter(t for section in outline.sections for t in self._read_by(section))
+        # The current section's `ret` names, by tensor.
+        self._elements: dict[int, str] = {}
+        self._element_names: set[str] = set()
+
+    def _read_by(self, section: Section) -> list[int]:
+        operands = self._columns.operands.gather(ints(section.nodes))[1]
+        return [*operands[operands >= 0].tolist(), *section.returns]
+
+    def _outputs(self, node: int) -> range:
+        return range(self._offsets[node], self._offsets[node + 1])
+
+    def section_lines(self, section: Section) -> Iterator[Line]:
+        own = [t for node in section.nodes if len(made := self._outputs(node)) > 1 for t in made]
+        # `ret` restarts in each graph, so a graph needs its own names for outer nodes' outputs.
+        named = {*own, *self._entering}
+        captured = [
+            tensor
+            for tensor in dict.fromkeys(self._read_by(section))
+            if tensor not in named and len(self._outputs(self._producers[tensor])) > 1
+        ]
+        self._elements = {t: f"ret_{n}" if n else "ret" for n, t in enumerate(captured + own)}
+        self._element_names = set(self._elements.values())
+
+        yield ["graph(", Link(string_text(section.name), section.scope), "):"]
+        for index, tensor in enumerate(section.entering):
+            data = f"[#users=1] = Node[type=Data] (attrs = {{index: {index}}})"
+            yield ["  ", self._value(tensor), f" : {self._type(tensor)}{data}"]
+        yield from map(self._element_line, captured)
+        for node in section.nodes:
+            yield self._node_line(node)
+            if len(outputs := self._outputs(node)) > 1:
+                yield from map(self._element_line, outputs)
+        if section.returns:
+            several = len(section.returns) > 1
+            results = [
+                [f"output_{number}=" if several else "", self._value(tensor)]
+                for number, tensor in enumerate(section.returns)
+            ]
+            yield []
+            yield ["  return (", *_joined(results), ")"]
+
+    def _type(self, tensor: int) -> str:
+        return self._types[self._columns.type_code[tensor]]
+
+    def _name(self, name: str, node: int) -> Link:
+        text = quoted(name) if name in self._element_names else name_text(name)
+        return Link(f"%{text}", self._columns.names[node])
+
+    def _value(self, tensor: int) -> Link:
+        node = self._producers[tensor]
+        name = self._columns.names[node]
+        if tensor in self._elements:
+            return Link(f"%{self._elements[tensor]}", name)
+        return self._name(self._entering.get(tensor, name), node)
+
+    def _element_line(self, tensor: int) -> Line:
+        node = self._producers[tensor]
+        return [
+            "  ",
+            self._value(tensor),
+            f" : {self._type(tensor)}[#users={self._users[tensor]}] = get_element[node=",
+            self._name(self._columns.names[node], node),
+            f"]({tensor - self._offsets[node]})",
+        ]
+
+    def _node_line(self, node: int) -> Line:
+        columns = self._columns
+        outputs = self._outputs(node)
+        made = self._type(outputs[0]) if len(outputs) == 1 else ""
+        groups: list[Line] = []
+        if inputs := self._inputs(node):
+            groups.append(["inputs = (", *_joined(inputs), ")"])
+        if attrs := self._attrs(node):
+            groups.append(["attrs = {", *_joined(attrs), "}"])
+        return [
+            "  ",
+            self._name(columns.names[node], node),
+            f" : {made}[#users={len(outputs)}] = Node[type={op_text(columns.op(node))}] (",
+            *_joined(groups),
+            ")",
+        ]
+
+    def _inputs(self, node: int) -> list[Line]:
+        operands = self._columns.operands[node]
+        names = self._columns.details.input_names(node) if operands else ()
+        return [
+            [
+                f"{key_text(names[n])}=" if n < len(names) and names[n] else f"_input_{n}=",
+                self._value(tensor),
+            ]
+            for n, tensor in enumerate(operands)
+            if tensor >= 0
+        ]
+
+    def _attrs(self, node: int) -> list[Line]:
+        columns, outline = self._columns, self.outline
+        attrs: list[Line] = []
+        segments = set()
+        for position, body in enumerate(outline.bodies.owned.get(node, ())):
+            name = outline.graph_names[outline.bodies.identity[body]]
+            scope = columns.hierarchy.names[columns.body_scope[body]]
+            segments.add(segment := last_segment(scope))
+            # The key has to tell a reader the segment, unless the graph's name does.
+            if not columns.bodies[body].label and segment == (name.replace("/", "_") or "graph"):
+                key = f"_graph_{position}"
+            else:
+                key = quoted(segment) if UNNAMED_GRAPH.fullmatch(segment) else key_text(segment)
+            attrs.append([f"{key}: ", Link(f"%{name_text(name)}", scope)])
+        return attrs + [[text] for text in attribute_texts(columns, node, segments)]
+
+
+def _joined(items: list[Line]) -> Line:
+    return [piece for item in items for piece in (", ", *item)][1:]
