@@ -57,8 +57,8 @@ function shortestRanks({ boxes, wires }: Part, next: Adjacency, order: number[])
       const tail = source.box + 1;
       const head = box === BORDER ? bottom : box + 1;
       const weight = source.box === BORDER || box === BORDER ? BORDER_WEIGHT : BOX_WEIGHT;
-      // The ends share a trunk, so they share its cost.
-      if (place[tail] < place[head]) link(tail, head, Math.ceil(weight / ends.length));
+
+      if (place[tail] < place[head]) link(tail, head, weight);
       // An edge that closes a cycle is kept short too.
       else if (tail !== head) link(head, tail, 1);
     }

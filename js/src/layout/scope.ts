@@ -7,11 +7,14 @@ import { EXIT, type Point, type ScopeInput, type ScopeLayout } from "./types";
 const TITLE_GAP = 10;
 /** How much blank space may be added on the right to balance what the title leaves on the left. */
 const MAX_BALANCE = 60;
+/** A line needs some length between a box and a port. */
+const MIN_PADDING = 4;
 const NO_MARGINS = { title: 0, top: 0, bottom: 0 };
 
 /** Lays out the children of one scope. The same input always gives the same result. */
 export function layoutScope(input: ScopeInput): ScopeLayout {
-  const { nets, title, padding, autoStubs = true } = input;
+  const { nets, title, autoStubs = true } = input;
+  const padding = Math.max(MIN_PADDING, Math.ceil(input.padding));
   const top = Math.max(padding, title.height && title.height + 4);
   const margins = { title: title.height, top, bottom: padding };
   const [bordering, ...others] = splitIntoParts(input);
@@ -30,7 +33,8 @@ export function layoutScope(input: ScopeInput): ScopeLayout {
     const port = padding + routes[0].points[0].x - main.left;
     indent = Math.max(indent, Math.ceil(title.width + TITLE_GAP - port));
   }
-  const blockLeft = main.width && Math.ceil(main.width) + (loose.length ? 2 * PACKING_GAP : 0);
+  const isShared = loose.length > 0 && (hasPorts || main.boxes.length > 0);
+  const blockLeft = Math.ceil(main.width) + (isShared ? 2 * PACKING_GAP : 0);
   const needed = 2 * padding + indent + blockLeft + block.width + Math.min(indent, MAX_BALANCE);
   const width = Math.ceil(Math.max(needed, title.width + padding));
   const height = Math.ceil(

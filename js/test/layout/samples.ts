@@ -64,5 +64,5 @@ export function randomScope(seed: number, mostBoxes: number): ScopeInput {
   });
   const title =
     random() < 0.2 ? { width: 0, height: 0 } : { width: 40 + random() * 300, height: 24 };
-  return { boxes, nets, title, padding: 8 + below(12) };
+  return { boxes, nets, title, padding: below(20) };
 }

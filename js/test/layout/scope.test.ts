@@ -144,6 +144,11 @@ test("a very wide rank wraps into rows", () => {
   }
 });
 
+test("a net that only passes through keeps clear of the boxes", () => {
+  const { nets, boxes } = drawn(scope(1, [net(null, [], { exits: true })]));
+  assert.ok(boxes[0].x - Number(nets[0].entryX) >= 10);
+});
+
 test("an empty scope is as wide as its title", () => {
   assert.ok(drawn(scope(0, [])).width >= 110);
 });
