@@ -1,0 +1,146 @@
+"""Places backward ops beside the forward ops that they belong to, and names gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from graphwidget.graph.draft import Kind
+from graphwidget.graph.naming import join
+from graphwidget.recorders.pytorch.ledger import Entry
+from graphwidget.recorders.pytorch.modules import ModuleTree
+from graphwidget.recorders.pytorch.source_lines import enclosing, user_line
+from graphwidget.recorders.pytorch.sources import Sources
+from graphwidget.recorders.pytorch.versions import Versions
+from graphwidget.runs.step import Phase
+
+RECOMPUTED = "gradients/recomputed"
+_ENGINE = "_engine_run_backward"
+_MOST_NODES_PER_OP = 8
+
+
+class Site(NamedTuple):
+    """Where an op belongs."""
+
+    phase: Phase
+    scope: str
+    location: str | None
+    forward: int = -1
+    attrs: dict[str, Any] | None = None
+
+
+class Backward:
+    def __init__(
+        self, versions: Versions, modules: ModuleTree, sources: Sources, at_end: Callable[[], None]
+    ) -> None:
+        self._versions, self._ledger = versions, versions.ledger
+        self._modules, self._sources, self._at_end = modules, sources, at_end
+        self.losses: list[int] = []
+        self.gradients: dict[int, int] = {}  # parameter node -> tensor
+        self.forward_of: dict[int, int] = {}
+        self.passes = 0
+        self.consumed: set[int] = set()  # gradients that an update has used
+        self._by_sequence: dict[int, int] = {}
+        self._sequence = torch._C._autograd._get_sequence_nr() - 1
+        self._previous = -1
+        self._running = False
+
+    def link(self, node: int, sequence: int, differentiable: bool) -> None:
+        """Autograd numbers its nodes, and makes an op's just before the op reaches us.
+
+        A write into a view makes more of them afterwards, which show at the next op.
+        """
+        if sequence != self._sequence:
+            start = max(self._sequence + 1, sequence - _MOST_NODES_PER_OP)
+            if self._previous >= 0:
+                self._by_sequence.update(dict.fromkeys(range(start, sequence + 1), self._previous))
+            if differentiable:
+                self._by_sequence[sequence] = node
+            self._sequence = sequence
+        if differentiable:
+            self._previous = node
+
+    def site(self, op: str, frame: FrameType, first: torch.Tensor | None) -> Site | None:
+        """None outside a backward pass."""
+        if torch._C._current_graph_task_id() < 0:
+            self._running = False
+            if op != "ones_like" or first is None or not enclosing(frame, "_make_grads"):
+                return None
+            self._add_loss(first)
+            return Site(Phase.BACKWARD, "gradients", user_line(frame))
+        if not self._running:
+            self._begin(frame)
+        if self._is_recomputing(frame):
+            scope = join(RECOMPUTED, self._modules.scope)
+            return Site(Phase.BACKWARD, scope, user_line(frame), attrs={"recomputed": True})
+        step = torch._C._current_autograd_node()
+        if step is None:
+            return Site(Phase.BACKWARD, "gradients", user_line(frame))
+        attrs = {"grad_fn": step.name().rpartition("::")[2]}
+        forward = self._by_sequence.get(step._sequence_nr(), -1)
+        if forward < 0:
+            parameter = self._sources.parameters.get(id(getattr(step, "variable", None)))
+            scope = parameter.weight.name.rpartition("/")[0] if parameter else ""
+            return Site(Phase.BACKWARD, join("gradients", scope), user_line(frame), attrs=attrs)
+        entry = self._ledger.entries[forward]
+        attrs["forward"] = entry.name
+        scope = entry.name.rpartition("/")[0].removeprefix(RECOMPUTED).removeprefix("gradients")
+        scope = join("gradients", scope.lstrip("/"))
+        return Site(Phase.BACKWARD, scope, entry.location, forward, attrs)
+
+    def _is_recomputing(self, frame: FrameType) -> bool:
+        if not torch.is_grad_enabled() and not self._modules.stack:
+            return False
+        found = enclosing(frame, _ENGINE, "recompute_fn", "backward")
+        if found is not None and found.f_code.co_filename.endswith("checkpoint.py"):
+            return True
+        return self._modules.recomputing
+
+    def _add_loss(self, tensor: torch.Tensor) -> None:
+        if (version := self._versions.read(tensor)) not in self.losses:
+            self.losses.append(version)
+
+    def _begin(self, frame: FrameType) -> None:
+        self._running = True
+        self.link(-1, torch._C._autograd._get_sequence_nr() - 1, differentiable=False)
+        self._versions.values.catch_up()
+        if call := enclosing(frame, _ENGINE):
+            for root in call.f_locals.get("t_outputs", ()):
+                if isinstance(root, torch.Tensor):
+                    self._add_loss(root)
+        # Queued twice over, to come after DDP's callback, which puts averaged gradients in place.
+        queue = torch.autograd.Variable._execution_engine.queue_callback
+        at_end = self._at_end
+        queue(lambda: queue(at_end))
+
+    def name_gradients(self) -> None:
+        """Gives each gradient that the pass changed a node with its parameter's name."""
+        self._running = False
+        self.passes += 1
+        versions, ledger, sources = self._versions, self._ledger, self._sources
+        for weight, first in list(sources.parameters.values()):
+            gradient = weight.tensor.grad if weight.tensor.is_leaf else None
+            if gradient is None or (latest := versions.peek(gradient)) < 0:
+                continue
+            made = ledger.producer(latest)
+            if made.op in ("Gradient", "State") or made.phase is not Phase.BACKWARD:
+                continue
+            source = versions.read(gradient)
+            parameter = ledger.outputs[first].node
+            earlier = self.gradients.get(parameter)
+            name = f"gradients/{weight.name}"
+            full_name = f"{weight.full_name}.grad" if earlier is None else None
+            entry = Entry(name, "Gradient", Kind.OP, Phase.BACKWARD, (source,), ("grad",))
+            entry = entry._replace(full_name=full_name, location=made.location)
+            version = versions.add_single(entry, gradient, stats=ledger.stats[source])
+            if earlier is not None and earlier not in self.consumed:
+                # The plain name goes to the whole sum, which is what the optimizer sees.
+                old, new = (ledger.outputs[one].node for one in (earlier, version))
+                ledger.hand_over_name(old, new, f"{name}.partial")
+                versions.keep_if_wanted(version, gradient)
+            self.gradients[parameter] = version
+            sources.owners[version] = weight.name
+            sources.training.add(version)

@@ -1,0 +1,46 @@
+"""Runs compiled code eagerly while a step is observed, since a compiled kernel hides its ops."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+NOTE = (
+    "Code compiled with torch.compile ran eagerly while it was recorded, so its results may "
+    "differ from the compiled ones in the last digits."
+)
+
+
+def run_eagerly(cleanup: ExitStack) -> None:
+    if "torch._dynamo" not in sys.modules:
+        return
+    cleanup.callback(torch.compiler.set_stance("force_eager").__exit__, None, None, None)
+    # Our hooks expect the extra call that this warns of.
+    warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are global")
+    added = warnings.filters[0]
+
+    def remove_filter() -> None:
+        filters: Any = warnings.filters
+        if added in filters:
+            filters.remove(added)
+
+    cleanup.callback(remove_filter)
+
+
+def any_compiled(source: Any, modules: Iterable[torch.nn.Module]) -> bool:
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    if frames is None:
+        return False
+    functions = [source]
+    for module in modules:
+        if isinstance(module, frames.OptimizedModule) or module._compiled_call_impl is not None:
+            return True
+        functions.append(module.forward)
+    return any(
+        "_torchdynamo_orig_callable" in getattr(function, "__dict__", ()) for function in functions
+    )

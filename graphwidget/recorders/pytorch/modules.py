@@ -1,0 +1,151 @@
+"""Module paths, and the scope of each call of a module."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from typing import NamedTuple
+
+import torch
+
+from graphwidget.graph.naming import UniqueNames, join
+
+_WRAPPERS = (
+    ("torch.nn.parallel", "DataParallel", "module"),
+    ("torch.nn.parallel", "DistributedDataParallel", "module"),
+    ("torch._dynamo.eval_frame", "OptimizedModule", "_orig_mod"),
+    ("torch.distributed.fsdp", "FullyShardedDataParallel", "_fsdp_wrapped_module"),
+    (
+        "torch.distributed.algorithms._checkpoint.checkpoint_wrapper",
+        "ActivationWrapper",
+        "_checkpoint_wrapped_module",
+    ),
+)
+
+
+def _wrapped(module: torch.nn.Module) -> torch.nn.Module | None:
+    for home, kind, attribute in _WRAPPERS:
+        if attribute in module._modules and isinstance(
+            module, getattr(sys.modules.get(home), kind, ())
+        ):
+            return module._modules[attribute]
+    return None
+
+
+def is_wrapper(module: torch.nn.Module) -> bool:
+    return _wrapped(module) is not None
+
+
+def unwrap(module: torch.nn.Module) -> torch.nn.Module:
+    while (inner := _wrapped(module)) is not None:
+        module = inner
+    return module
+
+
+def extend(scope: str, keys: tuple[str, ...]) -> str:
+    """A container's index joins its name: layers.2/mlp."""
+    for key in keys:
+        scope = f"{scope}.{key}" if scope and key.isdigit() else join(scope, key.replace("/", "_"))
+    return scope
+
+
+class Weight(NamedTuple):
+    """A parameter or a buffer."""
+
+    name: str
+    full_name: str
+    tensor: torch.Tensor
+    trained: bool
+
+
+class ModuleCall(NamedTuple):
+    module: torch.nn.Module | None
+    path: tuple[str, ...]
+    scope: str
+    stem: str  # the scope without this call's number
+    recomputing: bool = False  # called from a backward pass
+
+
+_OUTSIDE = ModuleCall(None, (), "", "")
+
+
+class ModuleTree:
+    """The modules met in one step, and those that are running."""
+
+    def __init__(self, root: torch.nn.Module | None) -> None:
+        self.stack: list[ModuleCall] = []
+        self.labels: dict[str, str] = {}
+        self.weights: list[Weight] = []
+        self._paths: dict[int, list[tuple[str, ...]]] = {}
+        self.met: list[torch.nn.Module] = []  # held, so that no id is reused within the step
+        self._calls: Counter[tuple[str, bool]] = Counter()
+        self._generated = UniqueNames()
+        if root is not None:
+            self._register(root, ())
+        self._in_root = set(self._paths)
+
+    @property
+    def scope(self) -> str:
+        return self.stack[-1].scope if self.stack else ""
+
+    @property
+    def recomputing(self) -> bool:
+        return bool(self.stack) and self.stack[-1].recomputing
+
+    def in_root(self, module: torch.nn.Module) -> bool:
+        return id(module) in self._in_root
+
+    def _register(self, top: torch.nn.Module, path: tuple[str, ...]) -> None:
+        earlier = set(self._paths)
+        pending: list[tuple[torch.nn.Module, tuple[str, ...], tuple[int, ...]]] = [(top, path, ())]
+        while pending:
+            outer, path, ancestors = pending.pop()
+            module = unwrap(outer)
+            if id(module) in ancestors or id(module) in earlier:
+                continue
+            self.met += [module] if outer is module else [module, outer]
+            self._paths.setdefault(id(module), []).append(path)
+            scope = extend("", path)
+            self._generated.claim(".".join(path))
+            self.labels.setdefault(scope, type(module).__name__)
+            for trained, tensors in ((True, module._parameters), (False, module._buffers)):
+                self.weights += [
+                    Weight(extend(scope, (key,)), ".".join((*path, key)), tensor, trained)
+                    for key, tensor in tensors.items()
+                    if tensor is not None
+                ]
+            below = (*ancestors, id(module))
+            children = reversed(list(module._modules.items()))
+            pending += [
+                (child, (*path, key), below) for key, child in children if child is not None
+            ]
+
+    def enter(self, module: torch.nn.Module, *, recomputing: bool) -> None:
+        if id(module) not in self._paths:
+            parent = self.stack[-1].path if self.stack else ()
+            name = self._generated.claim(".".join((*parent, type(module).__name__)))
+            self._register(module, (*parent, name.rpartition(".")[2]))
+        caller, path = self._nearest_owner(self._paths[id(module)])
+        keys = path[len(caller.path) :]
+        stem = extend(caller.stem if keys and keys[0].isdigit() else caller.scope, keys)
+        earlier = self._calls[stem, recomputing]
+        self._calls[stem, recomputing] += 1
+        scope = f"{stem}@{earlier}" if earlier and stem else stem
+        self.labels[scope] = type(module).__name__
+        self.stack.append(ModuleCall(module, path, scope, stem, recomputing))
+
+    def _nearest_owner(self, paths: list[tuple[str, ...]]) -> tuple[ModuleCall, tuple[str, ...]]:
+        """A shared module is named by its path under the innermost running module that has it."""
+        for caller in reversed(self.stack):
+            depth = len(caller.path)
+            for path in paths:
+                if len(path) > depth and path[:depth] == caller.path:
+                    return caller, path
+        return _OUTSIDE, paths[0]
+
+    def leave(self, module: torch.nn.Module) -> None:
+        # An interrupt skips the hooks of the calls that it cuts short.
+        for index in range(len(self.stack) - 1, -1, -1):
+            if self.stack[index].module is module:
+                del self.stack[index:]
+                return

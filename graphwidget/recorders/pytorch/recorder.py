@@ -1,0 +1,127 @@
+"""The recorder's life: steps begin and end, and between them nothing is installed."""
+
+from __future__ import annotations
+
+import functools
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from graphwidget.graph.errors import InvalidArgumentError
+from graphwidget.recorders.contract import Plan
+from graphwidget.recorders.pytorch import compiled, containers
+from graphwidget.recorders.pytorch.arrays import Unobserved
+from graphwidget.recorders.pytorch.carryover import Carryover
+from graphwidget.recorders.pytorch.graphs import GraphCache
+from graphwidget.recorders.pytorch.modules import unwrap
+from graphwidget.recorders.pytorch.observer import Observer
+from graphwidget.recorders.pytorch.patterns import NamePatterns
+from graphwidget.recorders.pytorch.trace import Trace
+from graphwidget.recorders.pytorch.versions import Wishes
+from graphwidget.runs.step import Step
+
+
+class TorchRecorder:
+    def __init__(self, source: Any, plan: Plan) -> None:
+        if not callable(source):
+            raise InvalidArgumentError(
+                f"Cannot record a {type(source).__name__}. Give a torch.nn.Module or a function."
+            )
+        self.notes: list[str] = []
+        self._source, self._plan = source, plan
+        self._root = _module_behind(source)
+        self._wishes = Wishes(plan, NamePatterns(plan.keep), NamePatterns(plan.keep_parameters))
+        name = getattr(source, "__name__", type(source).__name__)
+        self._graphs = GraphCache(name if self._root is None else type(self._root).__name__)
+        self._carryover = Carryover()
+        self._cleanup = ExitStack()
+        self._observer: Observer | None = None
+        self._last_number = -1
+        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        self.process_rank: int = torch.distributed.get_rank() if distributed else 0
+
+    def start(self) -> None:
+        """Nothing to do: hooks exist only during a step, so that other steps cost nothing."""
+
+    def stop(self) -> None:
+        if trace := self._detach():
+            trace.close()
+        self._carryover.clear()
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _detach(self) -> Trace | None:
+        observer, self._observer, trace = self._observer, None, None
+        try:
+            if observer is not None:
+                trace, observer.trace = observer.trace, None
+        finally:
+            self._cleanup.close()
+        return trace
+
+    def begin_step(self, number: int) -> None:
+        if abandoned := self._detach():
+            abandoned.close()
+        if number != self._last_number + 1:  # Anything may have happened in the steps between.
+            self._carryover.clear()
+        self._last_number = number
+        check = self._check if self._plan.before_update else None
+        observer = self._observer = Observer(self._root, check, self._note)
+        with Unobserved():
+            trace = Trace(
+                number, self._root, self._wishes, self._carryover, observer.after_backward
+            )
+        observer.trace = trace
+        compiled.run_eagerly(self._cleanup)
+        observer.install(self._cleanup)
+
+    def _check(self, trace: Trace) -> None:
+        if self._plan.before_update is not None:
+            self._plan.before_update(trace.so_far(self._graphs))
+
+    def end_step(self, error: BaseException | None = None) -> Step | None:
+        if (trace := self._detach()) is None:
+            return None
+        try:
+            with Unobserved():
+                step = trace.finish(self._graphs, error)
+        finally:
+            trace.close()
+        if compiled.any_compiled(self._source, trace.modules.met):
+            self._note(compiled.NOTE)
+        if any(output.device.type == "meta" for output in trace.ledger.outputs[-1:]):
+            self._note("Tensors on the meta device have shapes but no values or statistics.")
+        return step
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        observer = self._observer
+        trace = observer and observer.trace
+        if not observer or not trace or isinstance(self._source, torch.nn.Module):
+            return self._source(*args, **kwargs)
+        arguments = containers.name_arguments(self._source, args, kwargs)
+        with Unobserved():
+            trace.sources.name_inputs(arguments, of_model=True)
+        observer.in_function = True
+        try:
+            result = self._source(*args, **kwargs)
+        except Exception as error:
+            if not trace.failures.has_seen(error):
+                with Unobserved():
+                    trace.module_failed(error, arguments)
+            raise
+        finally:
+            observer.in_function = False
+        with Unobserved():
+            trace.name_results(result, of_model=True)
+        return result
+
+
+def _module_behind(source: Any) -> torch.nn.Module | None:
+    """The module whose paths name the scopes: the source itself, or a method's owner."""
+    while isinstance(source, functools.partial):
+        source = source.func
+    owner = source if isinstance(source, torch.nn.Module) else getattr(source, "__self__", None)
+    return unwrap(owner) if isinstance(owner, torch.nn.Module) else None

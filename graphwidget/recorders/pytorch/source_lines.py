@@ -1,0 +1,42 @@
+"""Finds the user's line behind an op."""
+
+from __future__ import annotations
+
+import contextlib
+from functools import lru_cache
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+_HERE = Path(__file__).parent
+_FOLDERS = (Path(torch.__file__).parent, _HERE.parent, _HERE.parent.parent / "runs")
+_INTERNAL = (*(str(folder / "_")[:-1] for folder in _FOLDERS), contextlib.__file__)
+
+
+@lru_cache(maxsize=4096)
+def is_internal(file: str) -> bool:
+    return file.startswith(_INTERNAL)
+
+
+@lru_cache(maxsize=16384)
+def _location(file: str, line: int) -> str:
+    """One string for all the ops of a line, in every step."""
+    return f"{file}:{line}"
+
+
+def user_line(frame: FrameType | None) -> str | None:
+    while frame is not None:
+        if not is_internal(frame.f_code.co_filename):
+            return _location(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def enclosing(frame: FrameType | None, *functions: str) -> FrameType | None:
+    """The innermost running call of one of these functions of PyTorch's."""
+    while frame is not None:
+        if frame.f_code.co_name in functions and is_internal(frame.f_code.co_filename):
+            return frame
+        frame = frame.f_back
+    return None

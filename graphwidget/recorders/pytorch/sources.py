@@ -1,0 +1,202 @@
+"""Nodes for tensors that come from outside the step: weights, state, inputs and the like."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from graphwidget.graph.draft import Kind
+from graphwidget.graph.naming import join
+from graphwidget.recorders.pytorch import containers
+from graphwidget.recorders.pytorch.ledger import Entry
+from graphwidget.recorders.pytorch.memory import Layout, Memory, overlaps
+from graphwidget.recorders.pytorch.modules import ModuleTree, Weight
+from graphwidget.recorders.pytorch.versions import Versions
+from graphwidget.runs.step import Phase
+
+_VAGUE_ROLES = (
+    "",
+    "self",
+    "other",
+    "input",
+    "tensors",
+    "src",
+    "mat1",
+    "mat2",
+    "tensor1",
+    "tensor2",
+)
+_AUTOCAST_DTYPES = (torch.float16, torch.bfloat16)
+
+
+class Parameter(NamedTuple):
+    weight: Weight
+    version: int  # as the step found it
+
+
+class Sources:
+    def __init__(self, versions: Versions, modules: ModuleTree) -> None:
+        self._versions, self._ledger, self._modules = versions, versions.ledger, modules
+        self.parameters: dict[int, Parameter] = {}  # by id of the tensor
+        self.carried: dict[int, torch.Tensor] = {}  # buffers and state, by their first version
+        # The parameter that a tensor belongs to: its gradients, state and updates, by name.
+        self.owners: dict[int, str] = {}
+        self.training: set[int] = set()  # gradients, optimizer state, and what is made from them
+        self.unnamed: set[int] = set()
+        self._weights: dict[Memory, dict[Layout, Weight]] = {}
+        self._states: dict[tuple[Memory, Layout], tuple[str, str]] = {}
+        self._indexed = 0
+        self._named: dict[int, Weight] = {}
+        self.index_weights()
+
+    def index_weights(self) -> None:
+        """Finds weights by their memory, since ops also meet them as `.data` and as views."""
+        fresh, self._indexed = self._modules.weights[self._indexed :], len(self._modules.weights)
+        for weight in fresh:
+            if self._named.setdefault(id(weight.tensor), weight) is weight:
+                self._index(weight)
+
+    def _index(self, weight: Weight) -> None:
+        memory, layout = self._versions.memories.find(weight.tensor)
+        memory.parameter = weight.trained
+        self._weights.setdefault(memory, {}).setdefault(layout, weight)
+        if weight.trained and weight.tensor.is_leaf and weight.tensor.grad is not None:
+            name = f"gradients/{weight.name}.earlier"
+            self.expect_state(weight.tensor.grad, name, weight.name)
+
+    def expect_state(self, tensor: torch.Tensor, name: str, owner: str) -> None:
+        self._states[self._versions.memories.find(tensor)] = (name, owner)
+
+    def owner_of_state(self, tensor: torch.Tensor) -> str | None:
+        return self._states.get(self._versions.memories.find(tensor), (None, None))[1]
+
+    def parameter(self, tensor: torch.Tensor) -> Parameter:
+        """Makes sure that a trained tensor has its node, whatever module it is in."""
+        if id(tensor) not in self.parameters:
+            weight = self._named.get(id(tensor)) or Weight("parameter", "", tensor, True)
+            self._add_weight(weight._replace(trained=True))
+        return self.parameters[id(tensor)]
+
+    def _add_weight(self, weight: Weight) -> int:
+        versions, tensor = self._versions, weight.tensor
+        kind, op = (Kind.PARAMETER, "Parameter") if weight.trained else (Kind.CONSTANT, "Buffer")
+        versions.memories.find(tensor)[0].parameter = weight.trained
+        entry = Entry(weight.name, op, kind, full_name=weight.full_name or None)
+        if versions.peek(tensor) >= 0:  # made, or initialised, in this very step
+            entry = entry._replace(operands=(versions.read(tensor),), input_names=("data",))
+        attrs = {"requires_grad": tensor.requires_grad} if weight.trained else {}
+        version = versions.add_source(entry, tensor, attrs, lasting=True)
+        if weight.trained:
+            name = self._ledger.producer(version).name
+            weight = weight._replace(name=name, full_name=weight.full_name or name)
+            self.parameters[id(tensor)] = Parameter(weight, version)
+            self.owners[version] = name
+            self._index(weight)
+        else:
+            self.carried[version] = tensor
+        return version
+
+    def introduce(self, tensor: torch.Tensor, role: str) -> int:
+        versions = self._versions
+        memory, layout = versions.memories.find(tensor)
+        weights = self._weights.get(memory, {})
+        if weight := weights.get(layout) or self._named.get(id(tensor)):
+            version = self._add_weight(weight)
+            memory.bind(tensor, layout, version)
+            return version
+        for place, weight in weights.items():
+            if overlaps(place, layout) and weight.tensor is not tensor:
+                return versions.pass_on(versions.read(weight.tensor), tensor, "alias", same=False)
+        if state := self._states.get((memory, layout)):
+            return self._add_state(tensor, *state)
+        if (cast := self._cached_cast(tensor)) is not None:
+            return cast
+        if isinstance(tensor, torch.nn.Parameter):
+            return self.parameter(tensor).version
+        return self._add_stranger(tensor, role)
+
+    def _add_state(self, tensor: torch.Tensor, name: str, owner: str) -> int:
+        phase = Phase.OPTIMIZER if name.startswith("optimizer/") else Phase.BACKWARD
+        entry = Entry(name, "State", Kind.CONSTANT, phase)
+        version = self._versions.add_source(entry, tensor, {}, lasting=True)
+        self.owners[version], self.carried[version] = owner, tensor
+        self.training.add(version)
+        return version
+
+    def _add_stranger(self, tensor: torch.Tensor, role: str) -> int:
+        modules = self._modules
+        module = modules.stack[-1].module if modules.stack else None
+        held = vars(module).items() if module is not None else ()
+        if key := next((key for key, value in held if value is tensor), None):
+            entry = Entry(join(modules.scope, key), "Const", Kind.CONSTANT)
+            return self._versions.add_source(entry, tensor, {})
+        if torch._C._current_graph_task_id() >= 0:
+            entry = Entry("gradients/saved", "Const", Kind.CONSTANT, Phase.BACKWARD)
+            return self._versions.add_source(entry, tensor, {})
+        if tensor.requires_grad and tensor.is_leaf:
+            version = self.parameter(tensor).version
+        else:
+            name = join(modules.scope, "tensor" if role in _VAGUE_ROLES else role)
+            version = self._versions.add_source(Entry(name, "Data", Kind.INPUT), tensor, {})
+            self._ledger.inputs.append(version)
+        self.unnamed.add(version)
+        return version
+
+    def _cached_cast(self, tensor: torch.Tensor) -> int | None:
+        """Autocast casts a weight once, perhaps before this step, and hands out that copy."""
+        if tensor.dtype not in _AUTOCAST_DTYPES:
+            return None
+        made_by = tensor.grad_fn
+        if made_by is not None and made_by.name() == "ToCopyBackward0":
+            found = [getattr(made_by.next_functions[0][0], "variable", None)]
+        elif self._modules.stack and (module := self._modules.stack[-1].module) is not None:
+            found = [p for p in module._parameters.values() if _could_be_cast(p, tensor)]
+        else:
+            return None
+        if len(found) != 1 or id(found[0]) not in self._named:
+            return None
+        operands = (self._versions.read(found[0]),)
+        name = join(self._modules.scope, "_to_copy")
+        entry = Entry(name, "_to_copy", operands=operands, input_names=("self",))
+        attrs = {"dtype": str(tensor.dtype).removeprefix("torch."), "cached": True}
+        return self._versions.add_single(entry, tensor, attrs)
+
+    def name_inputs(self, arguments: Mapping[str, Any], *, of_model: bool) -> None:
+        """The model's arguments become inputs; other callees only lend names to strangers."""
+        attrs = containers.settings(arguments) if of_model else {}
+        for argument, value in arguments.items():
+            for name, tensor in containers.named_tensors(argument, value):
+                if not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+                    self._name_input(name, tensor, attrs, of_model)
+
+    def _name_input(
+        self, name: str, tensor: torch.Tensor, attrs: dict[str, Any], of_model: bool
+    ) -> None:
+        versions, ledger = self._versions, self._ledger
+        version = versions.read(tensor)
+        node = ledger.outputs[version].node
+        if version in self.unnamed:
+            self.unnamed.remove(version)
+            ledger.rename(node, name, op="Data", kind=Kind.INPUT, full_name=None)
+            carried = {k: v for k, v in ledger.attrs[node].items() if k == "carried_from"}
+            ledger.attrs[node] = attrs | carried
+            if trained := self.parameters.get(id(tensor)):  # It still has a gradient to show.
+                name = self.owners[version] = ledger.entries[node].name
+                weight = trained.weight._replace(name=name, full_name=name)
+                self.parameters[id(tensor)] = Parameter(weight, version)
+            versions.keep_if_wanted(version, tensor)
+        elif of_model and ledger.entries[node].kind is Kind.OP:
+            entry = Entry(name, "Data", Kind.INPUT, operands=(version,), input_names=("data",))
+            version = versions.add_single(entry, tensor, attrs, ledger.stats[version])
+        else:
+            return
+        if version not in ledger.inputs:
+            ledger.inputs.append(version)
+
+
+def _could_be_cast(weight: torch.Tensor | None, cast: torch.Tensor) -> bool:
+    if weight is None or weight.dtype is not torch.float32 or weight.shape != cast.shape:
+        return False
+    return not cast.is_cpu or bool(torch.equal(weight.detach().to(cast.dtype), cast))

@@ -1,0 +1,124 @@
+"""Recognises the update of weights, by an optimizer or by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from graphwidget.graph.naming import join
+from graphwidget.recorders.pytorch.backward import Backward
+from graphwidget.recorders.pytorch.modules import ModuleTree
+from graphwidget.recorders.pytorch.schemas import Operand
+from graphwidget.recorders.pytorch.sources import Sources
+from graphwidget.recorders.pytorch.versions import Versions
+
+SCALER_CHECK = "_amp_foreach_non_finite_check_and_unscale_"
+_MAKES_NEW_WEIGHTS = ("add", "sub", "addcdiv", "addcmul", "_foreach_add", "_foreach_sub")
+
+
+class Updates:
+    def __init__(
+        self, versions: Versions, modules: ModuleTree, sources: Sources, backward: Backward
+    ) -> None:
+        self._versions, self._ledger = versions, versions.ledger
+        self._modules, self._sources, self._backward = modules, sources, backward
+        self.optimizers: list[torch.optim.Optimizer] = []  # those inside step()
+        self.scaler_flags: list[int] = []  # tensors that are not zero if a GradScaler found an inf
+        self._applied: dict[int, int] = {}  # gradient -> the flag that vetoes it, or -1
+        self._announced = -1  # how many backward passes had run at the last update
+
+    def enter(self, optimizer: torch.optim.Optimizer) -> None:
+        self.optimizers.append(optimizer)
+        for tensor in _parameters_of(optimizer):
+            if tensor.grad is None and not optimizer.state.get(tensor):
+                continue
+            name = self._sources.parameter(tensor).weight.name
+            for key, state in optimizer.state.get(tensor, {}).items():
+                if isinstance(state, torch.Tensor):
+                    self._sources.expect_state(state, f"optimizer/{name}/{key}", name)
+
+    def leave(self, optimizer: torch.optim.Optimizer) -> None:
+        if optimizer in self.optimizers:
+            del self.optimizers[self.optimizers.index(optimizer) :]
+
+    def note_gradients(self) -> bool:
+        """Marks the gradients that are about to be used. False if all had been already."""
+        self._announced = self._backward.passes
+        veto = -1
+        if self.optimizers:
+            tensors = list(_parameters_of(self.optimizers[-1]))
+            # A fused optimizer is called even in a skipped step, and then does nothing.
+            if getattr(self.optimizers[-1], "found_inf", None) is not None and self.scaler_flags:
+                veto = self.scaler_flags[-1]
+        else:
+            tensors = [found.weight.tensor for found in self._sources.parameters.values()]
+        count = len(self._applied)
+        for tensor in tensors:
+            if tensor.is_leaf and tensor.grad is not None:
+                weight, first = self._sources.parameter(tensor)
+                version = self._versions.read(tensor.grad)
+                self._applied.setdefault(version, veto)
+                self._sources.owners[version] = weight.name
+                self._sources.training.add(version)
+                node = self._ledger.outputs[first].node
+                self._backward.consumed.add(self._backward.gradients.get(node, -1))
+        return len(self._applied) > count
+
+    def scope_of(
+        self, op: str, operands: Sequence[Operand], versions: Sequence[int]
+    ) -> tuple[str, str | None] | None:
+        """The scope and parameter of an op outside any backward pass, if it is part of an update."""
+        in_optimizer = bool(self.optimizers) and not torch.is_grad_enabled()
+        if self._modules.stack and not in_optimizer:
+            return None
+        sources = self._sources
+        cleared = {sources.owner_of_state(one.tensor) for one in operands if not one.read} - {None}
+        if not (
+            in_optimizer
+            or cleared
+            or op == "_amp_update_scale_"
+            or not sources.training.isdisjoint(versions)
+            or (self._backward.passes and self._writes_parameter(operands))
+        ):
+            return None
+        owners = {sources.owners[v] for v in versions if v in sources.owners} or cleared
+        owner = owners.pop() if len(owners) == 1 else None
+        return join("optimizer", owner or ""), owner
+
+    def _writes_parameter(self, operands: Sequence[Operand]) -> bool:
+        find = self._versions.memories.find
+        return any(one.written and find(one.tensor)[0].parameter for one in operands)
+
+    def is_due(self, op: str, operands: Sequence[Operand]) -> bool:
+        """Whether this op of an update is the first to change anything since the gradients came."""
+        if self._announced == self._backward.passes:
+            return False
+        if self.optimizers:
+            return any(one.written and one.read for one in operands)
+        if op in _MAKES_NEW_WEIGHTS:  # p.data = p.data - lr * p.grad
+            return self._versions.memories.find(operands[0].tensor)[0].parameter
+        return self._writes_parameter(operands)
+
+    def verdict(self) -> tuple[list[int], bool]:
+        """The gradients that were applied, and whether a GradScaler skipped the update."""
+        known = self._ledger.known
+        raised = {flag for flag in self.scaler_flags if (s := known(flag)) and s.max > 0}
+        applied = [gradient for gradient, veto in self._applied.items() if veto not in raised]
+        harmed = any((found := known(gradient)) and found.kinds for gradient in applied)
+        return applied, bool(raised) and not harmed
+
+    def changed(self) -> dict[int, int]:
+        """The new tensor of each parameter, buffer and piece of state that was written."""
+        versions, found = self._versions, {}
+        parameters = {first: weight.tensor for weight, first in self._sources.parameters.values()}
+        for first, tensor in (parameters | self._sources.carried).items():
+            memory, layout = versions.memories.find(tensor)
+            moved = (id(tensor), layout) not in memory.views
+            if (memory.writes or moved) and versions.peek(tensor) not in (first, -1):
+                found[self._ledger.outputs[first].node] = versions.read(tensor)
+        return found
+
+
+def _parameters_of(optimizer: torch.optim.Optimizer) -> Iterable[torch.Tensor]:
+    return (tensor for group in optimizer.param_groups for tensor in group["params"])
