@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -17,15 +17,24 @@ _DECLARATION = re.compile(r"\s*(repeated )?(\w+) (\w+) = (\d+)\s*")
 
 
 def declare_messages(
-    messages: Mapping[str, str], enums: Mapping[str, Mapping[str, int]] | None = None
+    messages: Mapping[str, str],
+    enums: Mapping[str, Mapping[str, int]] | None = None,
+    imported: Iterable[Any] = (),
 ) -> dict[str, Any]:
     """A class for each entry such as `"Graph": "string name = 1; repeated Node node = 2"`.
 
     Every single field answers `HasField`. An enum needs a value 0, and keeps unknown numbers.
     Declare a map as repeated entries with `key = 1` and `value = 2`, which also keeps its order.
+    Fields may also have the type of an `imported` message class.
     """
     enums = enums or {}
     file = descriptor_pb2.FileDescriptorProto(name="declared.proto", syntax="proto3")
+    pool = descriptor_pool.DescriptorPool()
+    full_names = {name: name for name in messages}
+    for message_class in imported:
+        full_names[message_class.DESCRIPTOR.name] = message_class.DESCRIPTOR.full_name
+        file.dependency.append(message_class.DESCRIPTOR.file.name)
+        _copy_file(message_class.DESCRIPTOR.file, pool)
     for name, values in enums.items():
         # Inside a message of its own, an enum's value names clash with no other's.
         enum = file.message_type.add(name=name).enum_type.add(name="Values")
@@ -38,8 +47,8 @@ def declare_messages(
             assert match, declaration
             repeated, kind, label, digits = match.groups()
             field = message.field.add(name=label, number=int(digits))
-            if kind in messages:
-                field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}"
+            if kind in full_names:
+                field.type, field.type_name = _Field.TYPE_MESSAGE, f".{full_names[kind]}"
             elif kind in enums:
                 field.type, field.type_name = _Field.TYPE_ENUM, f".{kind}.Values"
             else:
@@ -48,11 +57,16 @@ def declare_messages(
             if not repeated:
                 field.proto3_optional, field.oneof_index = True, len(message.oneof_decl)
                 message.oneof_decl.add(name=f"_{label}")
-    pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {
         name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in messages
     }
+
+
+def _copy_file(file: Any, pool: Any) -> None:
+    for dependency in file.dependencies:
+        _copy_file(dependency, pool)
+    pool.AddSerializedFile(file.serialized_pb)
 
 
 def parse_binary(message_class: Any, data: bytes, what: str, offset: int = 0) -> Any:

@@ -42,3 +42,11 @@ def dynamic_input_names(op: str, name: str, count: int) -> list[str]:
     """For's body takes the loop counter as input 0, so its own inputs count from 1."""
     first = 1 if op == "For" else 0
     return [f"{name}_{position}" for position in range(first, first + count)]
+
+
+def text_or_bytes(data: bytes) -> str | bytes:
+    """Protobuf formats keep string attributes as bytes, and most of them are text."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
