@@ -90,7 +90,7 @@ def framework_of(source: Any, arguments: object = None) -> str | None:
 
 def _is_onnx(source: object) -> bool:
     home = type(source).__module__
-    return type(source).__name__ == "ModelProto" or home.startswith("onnxruntime")
+    return type(source).__name__ in ("ModelProto", "ONNXProgram") or home.startswith("onnxruntime")
 
 
 def make_recorder(framework: str, source: Any, plan: Plan) -> Recorder:

@@ -13,6 +13,7 @@ from graphwidget.graph.graph import Graph
 from graphwidget.recorders.contract import Plan
 from graphwidget.runs.statistics import measure, non_finite
 from graphwidget.runs.step import Roles, Status, Step, blank_stats
+from graphwidget.runs.tables import matching_tensors
 
 
 def measure_step(
@@ -34,7 +35,7 @@ def measure_step(
     step = Step(number, graph, stats, roles=roles or Roles(outputs=list(columns.graph_outputs)))
     wanted = np.zeros(columns.tensor_count, dtype=bool)
     for pattern in plan.keep:
-        wanted |= graph.lookup.matching_tensors(pattern)
+        wanted[matching_tensors(step, pattern)] = True
     is_parameter = columns.kind[columns.tensor_node] == Kind.PARAMETER
     for pattern in plan.keep_parameters:
         wanted |= graph.lookup.matching_tensors(pattern) & is_parameter

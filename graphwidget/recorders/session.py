@@ -41,6 +41,7 @@ class Session:
         folder: Path | None = None,
     ) -> None:
         self._unmatched = list(plan.keep)
+        self._searched: object = None  # the graph in which those were last looked for
         monitor.prepare(plan)
         self._source, self._plan, self._monitor = source, plan, monitor
         self._every, self._folder = every, folder
@@ -145,9 +146,7 @@ class Session:
     def _mark(self, *, keep_prelude: bool) -> None:
         """Ends what is under way. What precedes the first mark is a step only if asked."""
         if not self._run.recording:
-            raise InvalidArgumentError(
-                "The recording has ended. Keep the loop in `with`."
-            )
+            raise InvalidArgumentError("The recording has ended. Keep the loop in `with`.")
         if self._marked:
             self._end()
             return
@@ -183,7 +182,9 @@ class Session:
 
     def _store(self, step: Step, *, halt: bool) -> None:
         step.hits = self._monitor.observe(step)
-        self._unmatched = [p for p in self._unmatched if not matching_tensors(step, p).size]
+        if self._unmatched and step.graph is not self._searched:
+            self._searched = step.graph
+            self._unmatched = [p for p in self._unmatched if not matching_tensors(step, p).size]
         try:
             self._write_notes()
             self._log.append(step)

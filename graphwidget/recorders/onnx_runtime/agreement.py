@@ -1,0 +1,33 @@
+"""Whether two runs of the same ops gave the same result, allowing for rounding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphwidget.runs.statistics import is_numeric, widen
+
+# Of the largest value. Reordered sums stay far below these; a wrong kernel does not.
+_TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
+_NOISE = 1e-6
+
+
+def disagreement(first: Any, second: Any) -> str | None:
+    """How two arrays differ, or None if they agree or are not arrays."""
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        return None
+    if first.shape != second.shape:
+        return f"in shape, {first.shape} against {second.shape}"
+    if not is_numeric(first):
+        return None if np.array_equal(first, second) else "in its text"
+    a, b = widen(first), widen(second)
+    finite = np.isfinite(a) & np.isfinite(b)
+    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        return "in where it is NaN or infinite"
+    with np.errstate(over="ignore"):
+        gap = float(np.abs(a[finite] - b[finite]).max(initial=0))
+    largest = float(np.abs(a[finite]).max(initial=0))
+    tolerance = _TOLERANCE if first.itemsize >= 4 else _HALF_TOLERANCE
+    allowed = 0 if first.dtype.kind in "biu" else tolerance * largest + _NOISE
+    return f"by up to {gap:.3g}, where values reach {largest:.3g}" if gap > allowed else None

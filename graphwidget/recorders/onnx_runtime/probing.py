@@ -1,0 +1,115 @@
+"""Builds a model that runs one graph, function or branch, and returns all of its tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
+
+from graphwidget.formats.onnx.details import OnnxDetails
+from graphwidget.formats.onnx.sites import Site
+from graphwidget.formats.onnx.weights import Weights
+
+_RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
+_FIRST_IR_WITH_PLAIN_WEIGHTS = 4  # before it, every weight had to be an input too
+
+
+def nested_graphs(root: GraphProto | FunctionProto) -> Iterator[GraphProto | FunctionProto]:
+    graphs = [root]
+    for graph in graphs:
+        yield graph
+        for node in graph.node:
+            for attribute in node.attribute:
+                graphs += [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def names_read(root: GraphProto | FunctionProto) -> set[str]:
+    names: set[str] = set()
+    for graph in nested_graphs(root):
+        names.update(name for node in graph.node for name in node.input)
+        if isinstance(graph, GraphProto):
+            names.update(output.name for output in graph.output)
+    return names
+
+
+def is_random(model: ModelProto) -> bool:
+    return any(
+        node.op_type.startswith(_RANDOM_OPS)
+        for root in (model.graph, *model.functions)
+        for graph in nested_graphs(root)
+        for node in graph.node
+    )
+
+
+def embed_weights(model: ModelProto, weights: Weights) -> None:
+    """The reader leaves large tensors in their files; this brings them into the message."""
+    tensors: list[TensorProto] = []
+    for root in (model.graph, *model.functions):
+        for graph in nested_graphs(root):
+            tensors += graph.initializer if isinstance(graph, GraphProto) else ()
+            for node in graph.node:
+                for attribute in node.attribute:
+                    tensors += [attribute.t] if attribute.HasField("t") else attribute.tensors
+    for tensor in tensors:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(weights.whole(tensor))
+
+
+def type_of(value: Any) -> TypeProto:
+    if isinstance(value, list):
+        return helper.make_sequence_type_proto(type_of(value[0]))
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
+
+
+def can_feed(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, np.ndarray)
+
+
+def probe_model(
+    details: OnnxDetails, site: Site, feeds: Mapping[str, Any], ops: Collection[int]
+) -> ModelProto:
+    """Has the site's ops at the given positions, and an input for each of `feeds`."""
+    source, proto = details.model, site.proto
+    model = ModelProto(ir_version=max(source.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS))
+    for domain, version in site.opsets.items():
+        model.opset_import.add(domain=domain, version=version)
+    model.functions.extend(source.functions)
+    graph = model.graph
+    graph.name = "probe"
+    graph.node.extend(node for index, node in enumerate(proto.node) if index in ops)
+    if isinstance(proto, GraphProto):
+        graph.initializer.extend(t for t in proto.initializer if t.name not in feeds)
+        graph.sparse_initializer.extend(proto.sparse_initializer)
+    if site.body == 0:
+        stored = {tensor.name for tensor in graph.initializer}
+        graph.input.extend(value for value in source.graph.input if value.name not in stored)
+    declared = {value.name for value in graph.input}
+    for name in feeds:
+        if name not in declared:
+            graph.input.add(name=name).type.CopyFrom(type_of(feeds[name]))
+    left_out = set(proto.input) - set(feeds) if isinstance(proto, FunctionProto) else set()
+    for nested in nested_graphs(graph) if site.body else ():
+        for node in nested.node:
+            _bind(node, site, left_out)
+    for node in graph.node:
+        for name in filter(None, node.output):
+            graph.output.add(name=name)
+    embed_weights(model, details.weights)
+    return model
+
+
+def _bind(node: NodeProto, site: Site, left_out: set[str]) -> None:
+    """Puts in what the call gave a function: its attributes, and the operands it left out."""
+    if left_out:
+        node.input[:] = ["" if name in left_out else name for name in node.input]
+    for index in reversed(range(len(node.attribute))):
+        attribute = node.attribute[index]
+        if attribute.ref_attr_name in site.bindings:
+            name = attribute.name
+            attribute.CopyFrom(site.bindings[attribute.ref_attr_name])
+            attribute.name = name
+        elif attribute.ref_attr_name:
+            del node.attribute[index]

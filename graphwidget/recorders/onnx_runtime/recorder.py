@@ -1,0 +1,161 @@
+"""Turns each call of an ONNX model into a step."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph.draft import Kind
+from graphwidget.graph.graph import Graph
+from graphwidget.graph.tensor_type import TensorType, dtype_name
+from graphwidget.recorders.contract import Plan
+from graphwidget.recorders.keeping import measure_step
+from graphwidget.recorders.onnx_runtime import engine
+from graphwidget.recorders.onnx_runtime.agreement import disagreement
+from graphwidget.recorders.onnx_runtime.model import Model, Outputs
+from graphwidget.recorders.onnx_runtime.tracer import Trace, Tracer
+from graphwidget.recorders.repeats import SEVERAL_CALLS, join_calls
+from graphwidget.runs.statistics import measure
+from graphwidget.runs.step import Status, Step, blank_stats
+
+_HALF_ON_CPU = (
+    "The CPU provider computes float16 in float32, so this run cannot show that the model is safe "
+    "in float16. Use run.range_check('float16') on the float32 model."
+)
+_RANDOM = "The model draws random numbers, so its outputs are not checked against an untouched run."
+_NAMED_OWNERS = 3
+
+
+class OnnxRecorder:
+    process_rank = 0
+
+    def __init__(self, source: Any, plan: Plan) -> None:
+        self._model, self._plan = Model(source), plan
+        self._graph = self._model.graph
+        self._notes: dict[str, str] = {}  # by topic, so that they do not pile up over steps
+        self._number: int | None = None
+        self._calls: list[Step] = []
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._notes.values())
+
+    def start(self) -> None:
+        """There are no hooks to install."""
+
+    def stop(self) -> None:
+        self._number, self._calls = None, []
+        self.__dict__.pop("_tracer", None)
+        self._model.close()
+
+    def begin_step(self, number: int) -> None:
+        self._number, self._calls = number, []
+
+    def end_step(self, error: BaseException | None = None) -> Step | None:
+        calls, self._number, self._calls = self._calls, None, []
+        if len(calls) > 1:
+            self._notes["calls"] = SEVERAL_CALLS
+        return join_calls(calls) if calls else None
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return Tracer(self._model.graph.columns, self._model.details, self._model.providers)
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Outputs:
+        model = self._model
+        feeds = model.signature.bind(args, kwargs)
+        if self._number is None:
+            return model.run_untouched(feeds)
+        trace = self._tracer.trace(feeds)
+        self._calls.append(self._step(self._number, trace))
+        self._take_notes(trace)
+        if trace.error is not None:
+            raise trace.error.exception
+        return self._checked_outputs(trace, feeds)
+
+    def _checked_outputs(self, trace: Trace, feeds: dict[str, Any]) -> Outputs:
+        """Exposing every tensor turns fusions off, which could hide the fault being looked for."""
+        recorded = self._model.outputs_among(trace.values)
+        if self._model.is_random:
+            self._notes["untouched"] = _RANDOM
+            return recorded
+        try:
+            untouched = self._model.run_untouched(feeds)
+        except Exception as error:  # ONNX Runtime's errors have no common base class
+            self._notes["untouched"] = f"Untouched, the model fails, though it ran here: {error}"
+            return recorded
+        for name, value in untouched.items():
+            if how := disagreement(recorded[name], value):
+                self._notes.setdefault(
+                    "untouched",
+                    f"Untouched, with ONNX Runtime's optimisations on, the output {name!r} differs "
+                    f"from the recorded one {how} (step {self._number}). Suspect a fusion or "
+                    "another optimisation. run.result holds the untouched outputs.",
+                )
+        return untouched
+
+    def _take_notes(self, trace: Trace) -> None:
+        provider, columns = self._tracer.provider, self._graph.columns
+        self._notes["provider"] = (
+            f"Run by ONNX Runtime {engine.runtime().__version__} on {provider}."
+        )
+        if provider.startswith("CPU") and any(found.dtype == "float16" for found in columns.types):
+            self._notes["float16"] = _HALF_ON_CPU
+        if owners := [columns.names[owner] for owner in dict.fromkeys(trace.unrecorded)]:
+            more = len(owners) - _NAMED_OWNERS
+            self._notes["bodies"] = (
+                f"Values inside {', '.join(owners[:_NAMED_OWNERS])}"
+                f"{f' and {more:,} more' if more > 0 else ''} are not recorded: only a function "
+                "or branch that runs once, and gives the same results when run again, can be seen."
+            )
+
+    @cached_property
+    def _stored_stats(self) -> NDArray[np.void]:
+        """Weights and constants are measured once, and their values stay with the graph."""
+        columns = self._model.graph.columns
+        stats = blank_stats(columns.tensor_count)
+        stored = np.isin(columns.kind, (Kind.PARAMETER, Kind.CONSTANT)) & (
+            columns.first_output >= 0
+        )
+        for node in np.flatnonzero(stored).tolist():
+            if (value := columns.details.value(node)) is not None:
+                stats[columns.first_output[node]] = (*measure(value)[:-1], Status.KEPT)
+        return stats
+
+    def _step(self, number: int, trace: Trace) -> Step:
+        columns, stats = self._graph.columns, self._stored_stats.copy()
+        idle = np.zeros(len(columns), dtype=bool)
+        idle[list(trace.not_run)] = True
+        not_run = idle[columns.tensor_node] & (columns.kind[columns.tensor_node] != Kind.PARAMETER)
+        stats[not_run] = blank_stats(1)
+        stats["status"][not_run] = Status.NOT_RUN
+        arrays, seen = {}, {}
+        for tensor, value in trace.values.items():
+            if isinstance(value, np.ndarray):
+                seen[tensor] = TensorType(dtype_name(value.dtype), value.shape)
+                constant = columns.kind[columns.tensor_node[tensor]] == Kind.CONSTANT
+                if not (constant and stats["status"][tensor] == Status.KEPT):
+                    arrays[tensor] = value
+            elif isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
+                stats[tensor] = measure(np.concatenate([*map(np.ravel, value)] or [[]]))
+        held = sum(value.nbytes for call in self._calls for value in call.values.values())
+        plan = dataclasses.replace(self._plan, max_bytes=self._plan.max_bytes - held)
+        step = measure_step(number, self._typed(seen), arrays, plan, stats=stats)
+        step.error = trace.error
+        return step
+
+    def _typed(self, seen: dict[int, TensorType]) -> Graph:
+        """The model's graph with the types that were seen; the same object while they last."""
+        declared, current = self._model.graph.columns, self._graph.columns
+        types = [seen.get(t) or declared.types[code] for t, code in enumerate(declared.type_code)]
+        codes = {found: code for code, found in enumerate(dict.fromkeys(types))}
+        type_code = np.array([codes[found] for found in types], dtype=np.int32)
+        if list(codes) != current.types or not np.array_equal(type_code, current.type_code):
+            self._graph = Graph(
+                dataclasses.replace(declared, type_code=type_code, types=list(codes))
+            )
+        return self._graph
