@@ -1,0 +1,175 @@
+"""What became of every non-finite value in a step, harmful or not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from graphwidget.runs.diagnosis.evidence import Bad, Evidence, State
+from graphwidget.runs.diagnosis.harm import Harm, exposed, gradients_withheld, loss_is_scaled
+from graphwidget.runs.diagnosis.inheritance import read_operands
+from graphwidget.runs.diagnosis.op_families import Family, family_of, op_key
+from graphwidget.runs.diagnosis.origins import Origin, Standing
+from graphwidget.runs.diagnosis.trace import Suspects, Trace
+from graphwidget.runs.step import Phase, Step
+
+DELIBERATE = "deliberate infinity"
+UNINITIALISED = "uninitialised memory"
+SKIPPED = "step skipped by GradScaler"
+NOT_APPLIED = "gradient not applied"
+DISCARDED = "discarded"
+_DISCARDING = (Family.MOVE, Family.OVERWRITE, Family.CHOOSE, Family.LOSS)
+
+
+class Finding(NamedTuple):
+    tensor: int
+    origin: int  # the tensor where it began
+    reason: str
+    detail: str
+
+
+@dataclass
+class Findings:
+    ignored: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    inheriting: set[int] = field(default_factory=set)  # tensors that a harmful value reached
+
+
+def _everything(evidence: Evidence) -> tuple[Suspects, Trace]:
+    suspects = Suspects(evidence)
+    return suspects, Trace(suspects, suspects.states(suspects.kinds))
+
+
+def overflowed_tensors(step: Step) -> list[int]:
+    """The tensors whose true peak is unknown, as it was past their own dtype's range."""
+    if not ((step.stats["pos_inf_count"] > 0) | (step.stats["neg_inf_count"] > 0)).any():
+        return []
+    return [
+        state.tensor
+        for state, origin in _everything(Evidence(step))[1].origins.items()
+        if origin.cause.name == "overflow" and origin.standing is Standing.FAULT
+        if state.bad is not Bad.NAN and step.stats["nan_count"][state.tensor] >= 0
+    ]
+
+
+def collapsed_norms(step: Step) -> list[int]:
+    """Fused norms whose variance overflowed inside the kernel, so that 1/std came out as 0."""
+    columns = step.graph.columns
+    norms = {op.lower() for op in columns.ops.texts if family_of(op_key(op), 1) is Family.NORMALISE}
+    nodes = np.flatnonzero(columns.ops.among(norms) & (np.diff(columns.output_offsets) > 1))
+    scales = np.minimum(columns.output_offsets[nodes] + 2, columns.output_offsets[nodes + 1] - 1)
+    inputs = columns.operands.values[columns.operands.offsets[nodes]]
+    huge = np.fmax(-step.stats["min"][inputs], step.stats["max"][inputs]) > 1e17
+    found: list[int] = columns.first_output[
+        nodes[huge & (step.stats["zero_count"][scales] > 0)]
+    ].tolist()
+    return found
+
+
+def survey(step: Step, harm: Harm | None, optimizer_seen: bool) -> Findings:
+    evidence = Evidence(step) if harm is None else harm.evidence
+    suspects, trace = _everything(evidence)
+    groups, findings = exposed(step), Findings()
+    reaching = Trace(suspects, suspects.states(t for group in groups.values() for t in group))
+    withheld = gradients_withheld(evidence, optimizer_seen)
+    readers: dict[State, list[State]] = {}
+    for state, feeds in trace.feeds.items():
+        for operand in feeds:
+            readers.setdefault(operand, []).append(state)
+    harmful = {state.tensor for state in harm.chain} if harm else set()
+    for state, origin in trace.origins.items():
+        if origin.standing > Standing.FILLER and evidence.measured(state.tensor):
+            if harm is None or harm.origin.tensor not in (origin.tensor, state.tensor):
+                detail = f"{state.bad.text} in {evidence.count(state.tensor, state.bad):,} places"
+                findings.ignored.append(Finding(state.tensor, origin.tensor, DELIBERATE, detail))
+    if harm:
+        spread = _descendants(readers, suspects.states([harm.origin.tensor]), harm.chain[0])
+        findings.inheriting = harmful | {
+            state.tensor
+            for state in spread
+            if state in trace.origins and trace.origins[state].standing <= Standing.FILLER
+        }
+    for state, origin in trace.started.items():
+        if origin.standing > Standing.FILLER or state.tensor in findings.inheriting:
+            continue
+        spread = _descendants(readers, [state], state)
+        if not any(evidence.measured(other.tensor) for other in spread):
+            continue
+        if origin.uninitialised:
+            findings.ignored.append(_finding(origin, UNINITIALISED, "it was never used"))
+        elif withheld and (state in reaching.started or _in_backward(evidence, origin)):
+            if harm is None:
+                _note_withheld(evidence, origin, findings)
+        elif harm and state in reaching.started:
+            if not any(other.tensor == harm.origin.tensor for other in spread):
+                findings.warnings.append(_finding(origin, "another origin", "it does harm too"))
+        else:
+            _note_vanished(evidence, origin, spread, findings)
+    for tensor in collapsed_norms(step):
+        detail = "its variance overflowed inside the kernel, so its result is finite but wrong"
+        findings.warnings.append(Finding(tensor, tensor, "absorbed overflow", detail))
+    return findings
+
+
+def _finding(origin: Origin, reason: str, outcome: str) -> Finding:
+    return Finding(origin.tensor, origin.tensor, reason, f"{origin.cause.action}; {outcome}")
+
+
+def _descendants(
+    readers: dict[State, list[State]], starts: list[State], first: State
+) -> list[State]:
+    queue = list(dict.fromkeys([first, *starts]))
+    seen = set(queue)
+    for state in queue:
+        fresh = [reader for reader in dict.fromkeys(readers.get(state, ())) if reader not in seen]
+        seen.update(fresh)
+        queue += fresh
+    return queue
+
+
+def _in_backward(evidence: Evidence, origin: Origin) -> bool:
+    return evidence.phase(evidence.node(origin.tensor)) != Phase.FORWARD
+
+
+def _note_withheld(evidence: Evidence, origin: Origin, findings: Findings) -> None:
+    scaler = evidence.step.roles.update_skipped or loss_is_scaled(evidence)
+    reason = SKIPPED if scaler else NOT_APPLIED
+    findings.ignored.append(_finding(origin, reason, "no optimizer applied it in this step"))
+    if scaler and origin.cause.name != "overflow" and not origin.given:
+        outcome = "a smaller loss scale will not cure that, so steps will go on being skipped"
+        findings.warnings.append(_finding(origin, "skipped without an overflow", outcome))
+
+
+def _note_vanished(
+    evidence: Evidence, origin: Origin, spread: list[State], findings: Findings
+) -> None:
+    columns, holders = evidence.columns, {state.tensor for state in spread}
+    outcome = "it reaches no result"
+    for tensor in sorted(holders):
+        for reader in columns.users[tensor]:
+            result = int(columns.first_output[reader])
+            if result < 0 or holders.intersection(columns.outputs(reader)):
+                continue
+            op, name = evidence.op(result), columns.names[reader]
+            decides = op.family is Family.DECIDE or (
+                op.family is Family.CAST and (evidence.dtype(result) or "").startswith("int")
+            )
+            read = tensor in [op.operands[position] for position in read_operands(evidence, op)]
+            if not read or not (decides or evidence.inexact(result)):
+                continue
+            outcome = f"{name} drops it"
+            if decides and origin.standing is Standing.FAULT:
+                outcome = f"{name} turns it into integers that mean nothing"
+                findings.warnings.append(_finding(origin, "absorbed into integers", outcome))
+                return
+            if origin.cause.name == "overflow" and op.family not in _DISCARDING:
+                outcome = f"{name} makes it finite again, but the result may be wrong"
+                findings.warnings.append(_finding(origin, "absorbed overflow", outcome))
+                return
+    if origin.source < 0 and not origin.given and holders & {*evidence.step.roles.updates.values()}:
+        outcome = "it stays in a buffer or in optimizer state, which later steps read"
+        findings.warnings.append(_finding(origin, "kept in state", outcome))
+    else:
+        findings.ignored.append(_finding(origin, DISCARDED, outcome))

@@ -1,0 +1,71 @@
+"""Looks through a run, step by step, for the first harm."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphwidget.runs.diagnosis.earlier_steps import follow_back
+from graphwidget.runs.diagnosis.findings import Findings, collapsed_norms, survey
+from graphwidget.runs.diagnosis.harm import Harm, find_harm
+from graphwidget.runs.diagnosis.ledger import Ledger
+from graphwidget.runs.diagnosis.result import Diagnosis
+from graphwidget.runs.step import COUNT_STATS, Step
+
+if TYPE_CHECKING:
+    from graphwidget.runs.run import Run
+
+
+class Investigation:
+    """Resumable, so that a widget can follow a run that is still being recorded."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._ignored, self._warnings = Ledger(), Ledger()
+        self._looked_at = self._checked = 0
+        self._optimizer_seen = False
+        self._harm: Harm | None = None
+        self._findings = Findings()
+        self._last: tuple[object, ...] = ()
+
+    def diagnosis(self) -> Diagnosis:
+        for number in self._run.step_numbers[self._looked_at :]:
+            if self._harm:
+                break
+            self._look_at(self._run.step_at(number))
+            self._looked_at += 1
+        stages, history = follow_back(self._run, self._harm) if self._harm else ([], "")
+        return Diagnosis(
+            self._run,
+            stages,
+            history=history,
+            checked_steps=self._checked,
+            inheriting=self._findings.inheriting,
+            ignored=self._ignored,
+            warnings=self._warnings,
+        )
+
+    def _look_at(self, step: Step) -> None:
+        counts = np.stack([step.stats[key] for key in COUNT_STATS[:3]])
+        self._checked += bool((counts >= 0).any())
+        self._harm = find_harm(step, self._optimizer_seen)
+        collapsed = collapsed_norms(step)
+        if (counts > 0).any() or collapsed:
+            # A healthy run has its masks in the same tensors at every step.
+            roles = (step.roles.update_skipped, bool(step.roles.applied), self._optimizer_seen)
+            key = (step.graph, np.sign(counts).tobytes(), collapsed, roles)
+            if self._harm or key != self._last:
+                self._last, self._findings = key, survey(step, self._harm, self._optimizer_seen)
+            self._ignored.add(step, self._findings.ignored)
+            self._warnings.add(step, self._findings.warnings)
+        self._optimizer_seen |= bool(step.roles.applied)
+
+
+def diagnose(run: Run) -> Diagnosis:
+    """Of a distributed run, the process where it began: the others receive it with the gradients."""
+    ranks = run.process_ranks
+    runs = [run.for_rank(rank) for rank in ranks] if len(ranks) > 1 else [run]
+    diagnoses = [Investigation(part).diagnosis() for part in runs]
+    found = [diagnosis for diagnosis in diagnoses if diagnosis.found]
+    return min(found, key=lambda diagnosis: diagnosis.precedence, default=diagnoses[0])
