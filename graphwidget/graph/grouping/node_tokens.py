@@ -18,18 +18,22 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 _READS_SHAPE = frozenset({"shape", "shapen", "size", "rank", "sym_size"})
 _PASSES_ON = frozenset({"identity", "readvariableop"})
-_SHAPE_DTYPES = (None, "int32", "int64")
+_SHAPE_DTYPES = ("int32", "int64")
 _SHAPE_ARITHMETIC = frozenset(
     {"add", "sub", "mul", "div", "mod", "cast", "concat", "concatv2", "pack", "reshape"}
     | {"gather", "gatherv2", "slice", "stridedslice", "squeeze", "unsqueeze", "expanddims"}
 )
 _LONGEST_SHAPE_ARITHMETIC = 24
+_ADAPTS = frozenset({"cast", "expand", "unsqueeze", "where"})
+_HUB_READERS = 3
+_HUB_REACH = 50  # in nodes, from the first reader to the last
 
 
 @dataclass(frozen=True, eq=False)
 class NodeTokens:
-    """Exporters share equal weights, constants and shape arithmetic between layers, and leave the
-    one copy in the first. So those nodes are `minor`, and only show in their readers' tokens."""
+    """Exporters share equal weights, constants, masks and shape arithmetic between layers, and
+    leave the one copy in the first. So those nodes are `minor`: layers are compared without them.
+    """
 
     token: Hashes  # the op, and the types of the weights and constants that it reads
     stored: Mask  # a weight or constant
@@ -54,27 +58,8 @@ def _compute(columns: Columns) -> NodeTokens:
     slots = np.flatnonzero(columns.operands.values >= 0) - columns.operands.offsets[readers]
     types = np.append(columns.type_code, len(columns.types))[columns.first_output]
     stored = (columns.kind == Kind.PARAMETER) | (columns.kind == Kind.CONSTANT)
-    origin = np.where(stored, np.arange(count), -1)  # the weight or constant that a node gives
-
-    passes_on = columns.ops.among(_PASSES_ON)
-    whole = np.array([*(found.dtype in _SHAPE_DTYPES for found in columns.types), False])
-    arithmetic = columns.ops.among(_SHAPE_ARITHMETIC) & whole[types]
-    minor = stored | columns.ops.among(_READS_SHAPE)
-    open_edges = np.flatnonzero((passes_on | arithmetic)[readers])
-    for _ in range(_LONGEST_SHAPE_ARITHMETIC):
-        open_edges = open_edges[~minor[readers[open_edges]]]
-        givers, takers = sources[open_edges], readers[open_edges]
-        blocked = np.zeros(count, dtype=bool)
-        blocked[takers[~minor[givers]]] = True
-        ready = ~blocked[takers]
-        # Without dtypes, `w + b` looks like arithmetic on sizes.
-        blocked[takers[(columns.kind[givers] == Kind.PARAMETER) & ~passes_on[takers]]] = True
-        ready &= ~blocked[takers]
-        if not ready.any():
-            break
-        givers, takers = givers[ready], takers[ready]
-        minor[takers] = True
-        origin[takers] = np.where(passes_on[takers], origin[givers], -1)
+    minor, origin = _follow_stored_and_shapes(columns, stored, types, sources)
+    minor |= _adapts_a_hub(columns, sources)
 
     used = distinct(types[stored])
     type_hash = np.zeros(len(columns.types) + 1, dtype=np.uint64)
@@ -89,3 +74,44 @@ def _compute(columns: Columns) -> NodeTokens:
     reads_matrix[readers[edges[is_matrix[types[weights]]]]] = True
     token = mix(hash_texts(columns.ops.texts)[columns.ops.codes], operands)
     return NodeTokens(token, stored, minor, reads_matrix, slots.astype(np.int32))
+
+
+def _follow_stored_and_shapes(
+    columns: Columns, stored: Mask, types: Ints, sources: Ints
+) -> tuple[Mask, Ints]:
+    """Which nodes only copy a weight or work out sizes; the weight that each gives, or -1."""
+    readers = columns.data_edges[1]
+    is_index = np.array([*(dtype in _SHAPE_DTYPES for dtype, _ in columns.types), False])[types]
+    is_unknown = np.array([*(dtype is None for dtype, _ in columns.types), False])[types]
+    # Without dtypes, `w + b` would look like arithmetic on sizes.
+    is_weight = (columns.kind == Kind.PARAMETER) & ~is_index
+    passes_on = columns.ops.among(_PASSES_ON)
+    arithmetic = columns.ops.among(_SHAPE_ARITHMETIC) & (is_index | is_unknown)
+
+    minor = stored | columns.ops.among(_READS_SHAPE)
+    origin = np.where(stored, np.arange(len(columns)), -1)
+    edges = np.flatnonzero((passes_on | arithmetic)[readers])
+    for _ in range(_LONGEST_SHAPE_ARITHMETIC):
+        edges = edges[~minor[readers[edges]]]
+        givers, takers = sources[edges], readers[edges]
+        blocked = np.zeros(len(columns), dtype=bool)
+        blocked[takers[~minor[givers] | (is_weight[givers] & ~passes_on[takers])]] = True
+        ready = ~blocked[takers]
+        if not ready.any():
+            break
+        givers, takers = givers[ready], takers[ready]
+        minor[takers] = True
+        origin[takers] = np.where(passes_on[takers], origin[givers], -1)
+    return minor, origin
+
+
+def _adapts_a_hub(columns: Columns, sources: Ints) -> Mask:
+    """Ops that put a mask or a table of positions into the form that every layer reads."""
+    edges = np.flatnonzero(columns.ops.among(_ADAPTS)[sources])
+    makers, readers = sources[edges], columns.data_edges[1][edges]
+    first, last = np.full(len(columns), len(columns)), np.zeros(len(columns), dtype=np.int64)
+    np.minimum.at(first, makers, readers)
+    np.maximum.at(last, makers, readers)
+    is_hub: Mask = np.bincount(makers, minlength=len(columns)) >= _HUB_READERS
+    is_hub &= last - first >= _HUB_REACH
+    return is_hub

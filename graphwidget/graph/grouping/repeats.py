@@ -68,7 +68,11 @@ def find_repeats(lineup: Lineup) -> list[Repeat]:
             bounds = list(range(start, end + 1, period))
             if period >= _NEAR_COPY_PERIOD:
                 bounds = _with_near_copies(tokens, cost, free, bounds)
-            repeats.append(Repeat(cuts[bounds].tolist()))
+            found_cuts = cuts[bounds]
+            # Minor nodes ahead of the first copy are its own only if the second has as many.
+            lead = major[bounds[1]] - found_cuts[1]
+            found_cuts[0] = max(found_cuts[0], major[bounds[0]] - lead)
+            repeats.append(Repeat(found_cuts.tolist()))
     repeats = repeats[:MOST_REPEATS]
     if 2 * sum(repeat.length for repeat in repeats) < len(lineup):
         smallest = len(lineup) * _SMALLEST_LONE_SHARE

@@ -69,10 +69,11 @@ def test_what_an_exporter_shares_between_layers_does_not_count():
         if shared:
             bias = net.op("Identity", shared["bias"])
         else:
-            index = net.op("Constant", kind="constant", value=0)
+            index = net.op("Parameter", kind="parameter", value=0)
+            shared["mask"] = net.op("Where", x, index, index)
             shared["size"] = net.op("Unsqueeze", net.op("Gather", net.op("Shape", x), index))
             bias = shared["bias"] = net.weight(4)
-        return net.op("Reshape", net.op("Add", x, bias), shared["size"])
+        return net.layer(net.op("Reshape", net.op("Add", x, bias), shared["size"]), shared["mask"])
 
     assert alike(layer, layer, layer) == [True, True]
 
