@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+# Read by ONNX Runtime on import; tests should report to nobody.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 ROOT = Path(__file__).parent.parent
 
 REAL_ONNX = {

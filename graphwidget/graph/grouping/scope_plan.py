@@ -30,6 +30,8 @@ from graphwidget.graph.grouping.weight_hints import WeightHints
 from graphwidget.graph.naming import last_segment
 
 _WELL_REPEATED = 0.8
+_SAME_GAIN = 0.05
+_TIDIER = 0.7
 _MOST_LOOSE_INPUTS = 12
 
 
@@ -123,12 +125,14 @@ def _line_up(siblings: Siblings, eager: bool) -> tuple[Lineup, list[Repeat] | No
     if len(drawn) < 2 or (fits(lineup) and not eager):
         return lineup, None
     repeats = find_repeats(lineup)
-    if _saved(repeats) >= _WELL_REPEATED * len(lineup):
+    was_in_order = bool((sources < targets).all())
+    if was_in_order and _saved(repeats) >= _WELL_REPEATED * len(lineup):
         return lineup, repeats
     other = Lineup.of(siblings, drawn, compact_order(order, sources, targets), sources, targets)
     other_repeats = find_repeats(other)
     gain = (_saved(other_repeats) - _saved(repeats)) / len(lineup)
-    if gain > 0.05 or (gain > -0.05 and other.cost.sum() < 0.7 * lineup.cost.sum()):
+    is_tidier = not was_in_order or other.cost.sum() < _TIDIER * lineup.cost.sum()
+    if gain > _SAME_GAIN or (gain > -_SAME_GAIN and is_tidier):
         return other, other_repeats
     return lineup, repeats
 
