@@ -61,13 +61,13 @@ class Listing:
         scopes = scopes[hierarchy.owner[scopes] < 0]
         homes = hierarchy.home[nodes]
         opened = np.where(hierarchy.owner[homes] == nodes, homes, -1)
-        order = np.argsort(np.append(self._first_op[scopes], nodes), kind="stable")
+        order = np.argsort(np.append(self.first_op[scopes], nodes), kind="stable")
         return Rows(
             np.append(np.full(len(scopes), -1), nodes)[order], np.append(scopes, opened)[order]
         )
 
     @cached_property
-    def _first_op(self) -> Ints:
+    def first_op(self) -> Ints:
         # Files list weights ahead of all ops, in no useful order.
         count = len(self._columns)
         ops = np.where(self._columns.kind == Kind.OP, np.arange(count), count)

@@ -1,0 +1,1 @@
+"""The widget, and what its front end asks of the kernel."""

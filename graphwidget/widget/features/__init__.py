@@ -1,0 +1,71 @@
+"""What the widget offers beyond a graph's structure. Each module here defines a `FEATURE`."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from graphwidget.graph.graph import Graph
+from graphwidget.widget.paint import Measure
+from graphwidget.widget.wire import Json, Reply
+
+if TYPE_CHECKING:
+    from graphwidget.runs.run import Run
+    from graphwidget.widget.view import View
+
+Handler: TypeAlias = Callable[["View", Json], Json | Reply]
+
+
+@dataclass
+class Subject:
+    """What a widget was given. With a run, the graph drawn is that of the chosen step."""
+
+    shown: object
+    graph: Graph | None = None
+    run: Run | None = None
+
+
+class Feature:
+    """Override what applies. One instance serves every widget, so state goes in `view.cache`."""
+
+    name = ""
+    order = 0  # a higher one's defaults win
+
+    def handlers(self) -> Mapping[str, Handler]:
+        """By the kind of request."""
+        return {}
+
+    def subject(self, shown: object) -> Subject | None:
+        """Claims an object that is not a plain graph."""
+        return None
+
+    def defaults(self, view: View) -> Json:
+        """Traits to start with, where the user gave none. `selected` is revealed."""
+        return {}
+
+    def info(self, view: View) -> Json | None:
+        """A little JSON for the front end, sent again after each change. None turns it off."""
+        return None
+
+    def measures(self, view: View) -> Mapping[str, Measure]:
+        """Further names for the `color` trait."""
+        return {}
+
+    def stored_answers(self, view: View, *, export: bool, values: bool) -> dict[str, Any]:
+        """Answers by `answer_key` that work with no kernel, in a saved notebook or exported page."""
+        return {}
+
+    def attach(self, view: View) -> Callable[[], None] | None:
+        """Starts following something that changes; returns how to stop."""
+        return None
+
+
+@cache
+def all_features() -> tuple[Feature, ...]:
+    modules = (import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__))
+    found = (module.FEATURE for module in modules if hasattr(module, "FEATURE"))
+    return tuple(sorted(found, key=lambda feature: feature.order))

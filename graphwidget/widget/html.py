@@ -1,0 +1,68 @@
+"""A page that works offline: the same front end, over embedded answers."""
+
+from __future__ import annotations
+
+import html
+import json
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+from graphwidget.widget import snapshot
+from graphwidget.widget.bundle import bundle_text
+from graphwidget.widget.view import View
+from graphwidget.widget.wire import Json
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; \
+script-src 'unsafe-inline' blob:; worker-src blob:; style-src 'unsafe-inline'; img-src blob: data:">
+<title>{title}</title>
+<body style="margin:0">
+<div id="graph"><noscript>{summary}</noscript></div>
+<script type="application/json" id="data">{data}</script>
+<script type="module">
+const {{ bundle, traits }} = JSON.parse(document.getElementById("data").textContent);
+const url = URL.createObjectURL(new Blob([bundle], {{ type: "text/javascript" }}));
+(await import(url)).showStandalone(document.getElementById("graph"), traits);
+</script>
+</body>
+</html>
+"""
+
+
+def summary_html(text: str) -> str:
+    return f"<pre>{html.escape(text)}</pre>"
+
+
+def write_html(view: View, traits: Json, path: str | os.PathLike[str], *, values: bool) -> None:
+    picture = view.picture
+    scopes = snapshot.choose_scopes(
+        picture, [traits["scope"], *traits["expanded"]], snapshot.EXPORT
+    )
+    if len(scopes) < len(picture.hierarchy):
+        warnings.warn(
+            f"The page holds {len(scopes):,} of {len(picture.hierarchy):,} scopes and no attributes: "
+            f"a graph is saved whole up to {snapshot.EXPORT.whole:,} nodes. "
+            "Scopes that are open now come first, so open what matters before saving.",
+            stacklevel=3,
+        )
+    traits = {
+        **traits,
+        "_snapshot": snapshot.pack_pages(picture, scopes),
+        "_paint": snapshot.pack_paint(view, scopes),
+        "_answers": snapshot.pack_answers(view, snapshot.EXPORT, values=values),
+    }
+    page = _PAGE.format(
+        title=html.escape(view.graph.name),
+        summary=summary_html(repr(view.subject.shown)),
+        data=json.dumps({"bundle": bundle_text(), "traits": traits}).replace("<", "\\u003c"),
+    )
+    target = Path(path).expanduser()
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".graphwidget-") as folder:
+        written = Path(folder) / "page.html"
+        written.write_text(page, encoding="utf-8", errors="replace")
+        written.replace(target)

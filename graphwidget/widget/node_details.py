@@ -1,0 +1,50 @@
+"""The text of the Details tab."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.tensor_type import shape_text
+from graphwidget.widget.wire import Json
+
+_LONGEST = 400
+_MOST_ROWS = 200
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        head = ", ".join(map(_text, value.flat[:12].tolist()))
+        return f"{value.dtype.name} {shape_text(value.shape)}: [{head}{', …' * (value.size > 12)}]"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_text, value[:40]))}{', …' * (len(value) > 40)}]"[:_LONGEST]
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    text = str(value[: _LONGEST + 1] if isinstance(value, str | bytes) else value)
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
+
+
+def describe_node(columns: Columns, node: int) -> Json:
+    """What a page does not carry. Empty parts are left out."""
+    details = columns.details
+    operands = columns.operands[node][:_MOST_ROWS]
+    names = details.input_names(node)
+    outputs = columns.outputs(node)[:_MOST_ROWS]
+    facts = details.facts(outputs[0]) if outputs else {}
+    found = {
+        "fullName": columns.full_names[node],
+        "device": columns.devices[node],
+        "location": columns.locations[node],
+        "attrs": [[key, _text(value)] for key, value in details.attrs(node).items()][:_MOST_ROWS],
+        "facts": [[key.replace("_", " "), _text(value)] for key, value in facts.items()],
+        "inputs": [
+            [names[position] if position < len(names) else str(position), columns.tensor_name(t)]
+            for position, t in enumerate(operands)
+            if t >= 0
+        ],
+        "outputs": [columns.tensor_full_name(tensor) for tensor in outputs],
+        "controls": [columns.names[source] for source in columns.controls[node][:_MOST_ROWS]],
+    }
+    return {key: value for key, value in found.items() if value}

@@ -1,0 +1,1 @@
+"""A graph cut into bounded pages for drawing."""

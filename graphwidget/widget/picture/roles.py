@@ -1,0 +1,99 @@
+"""Which nodes are plumbing that the picture can fold away."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph.adjacency import Ints, distinct
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.draft import Kind
+from graphwidget.widget.picture.families import plain_op
+
+
+class Role(IntEnum):
+    DRAWN = 0
+    STORED = 1  # a weight or constant: a line in its consumer
+    DERIVED = 2  # a stored value that is only cast, transposed or the like
+    SHAPE = 3  # arithmetic on shapes
+    QUANTISE = 4  # half of a quantise and dequantise pair
+
+
+_SHAPE_READERS = "shape shapen size rank symsize symnumel tensorshape getdimensionsize"
+_SHAPE_MATH = """gather gatherv2 unsqueeze squeeze concat concatv2 pack unpack slice stridedslice
+    cast add addv2 sub mul div floordiv mod neg reshape equal where reduceprod prod identity
+    expanddims max min maximum minimum sqrt floor ceil constantofshape transpose split abs not
+    less greater reciprocal"""
+_PASSES_ON = """identity t transpose permute cast tocopy convert reshape view unsqueeze squeeze
+    expanddims dequantizelinear dequantize quantizelinear readvariableop load detach bitcast"""
+_SPREADS = "broadcast broadcastindim constantofshape fill"
+_QUANTISERS = "quantizelinear quantize quantizev2 quantizepertensor quantizeperchannel"
+_DEQUANTISERS = "dequantizelinear dequantize dequantizepertensor dequantizeperchannel"
+_LONGEST_CHAIN = 64
+_SMALL = 64  # elements; larger integer tensors are data
+
+
+def ops_among(columns: Columns, plain_names: str) -> NDArray[np.bool_]:
+    wanted = set(plain_names.split())
+    chosen = np.array([plain_op(op) in wanted for op in columns.ops.texts], dtype=bool)
+    return chosen[columns.ops.codes]
+
+
+def node_roles(columns: Columns) -> Ints:
+    roles = np.zeros(len(columns), dtype=np.int8)
+    reads = np.bincount(columns.data_edges[1], minlength=len(columns))
+    stored = (columns.kind == Kind.PARAMETER) | (columns.kind == Kind.CONSTANT)
+    roles[stored] = Role.STORED
+    foldable = (columns.kind == Kind.OP) & (reads > 0)
+    foldable[columns.hierarchy.owner[columns.hierarchy.owner >= 0]] = False
+    results = [tensor for body in columns.bodies for tensor in body.outputs]
+    foldable[columns.tensor_node[results]] = False
+
+    shape_math = ops_among(columns, _SHAPE_MATH) & _could_be_shapes(columns) & foldable
+    passes_on = ops_among(columns, f"{_PASSES_ON} {_SPREADS}") & foldable
+    _spread(columns, roles, passes_on | shape_math, Role.DERIVED)
+    roles[ops_among(columns, _SHAPE_READERS) & foldable] = Role.SHAPE
+    _spread(columns, roles, shape_math, Role.SHAPE)
+    _mark_quantise_pairs(columns, roles, foldable)
+    return roles
+
+
+def _could_be_shapes(columns: Columns) -> NDArray[np.bool_]:
+    def small(shape: tuple[object, ...] | None) -> bool:
+        if shape is None or not shape:
+            return True
+        sizes = [size for size in shape if isinstance(size, int)]
+        return len(shape) <= 2 and len(sizes) == len(shape) and max(sizes) <= _SMALL
+
+    fits = np.array([*(small(found.shape) for found in columns.types), False])
+    return fits[np.append(columns.type_code, -1)[columns.first_output]]
+
+
+def _spread(columns: Columns, roles: Ints, eligible: NDArray[np.bool_], role: Role) -> None:
+    """Gives the role to eligible nodes that read nothing drawn, wave by wave."""
+    pending = np.flatnonzero(eligible & (roles == Role.DRAWN))
+    readers, tensors = columns.operands.gather(pending)
+    readers, sources = readers[tensors >= 0], columns.tensor_node[tensors[tensors >= 0]]
+    for _ in range(_LONGEST_CHAIN):
+        blocked = np.zeros(len(columns), dtype=bool)
+        blocked[readers[roles[sources] == Role.DRAWN]] = True
+        ready = ~blocked[readers]
+        if not ready.any():
+            return
+        roles[readers[ready]] = role
+        readers, sources = readers[~ready], sources[~ready]
+
+
+def _mark_quantise_pairs(columns: Columns, roles: Ints, foldable: NDArray[np.bool_]) -> None:
+    free = foldable & (roles == Role.DRAWN)
+    quantisers = ops_among(columns, _QUANTISERS) & free
+    if not quantisers.any():
+        return
+    dequantisers = ops_among(columns, _DEQUANTISERS) & free
+    tensors, readers = columns.data_edges
+    sources = columns.tensor_node[tensors]
+    quantisers[sources[~dequantisers[readers]]] = False
+    paired = quantisers[sources]
+    roles[distinct(np.append(sources[paired], readers[paired]))] = Role.QUANTISE

@@ -1,0 +1,52 @@
+"""The tables behind the panels, for names of the display hierarchy too."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from graphwidget.graph import tables, traversal
+from graphwidget.graph.listing import Rows
+from graphwidget.graph.search import Matches
+from graphwidget.widget.picture.pages import Picture
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FILTER = re.compile(r"(?:^|\s)(op|category):(\S+)")
+
+
+def is_display_only(picture: Picture, name: str) -> bool:
+    return name in picture.hierarchy.index and name not in picture.columns.hierarchy.index
+
+
+def history(picture: Picture, name: str, depth: int) -> pd.DataFrame:
+    found = traversal.tensor_history(picture.columns, picture.place(name), depth, picture.hierarchy)
+    return tables.history_table(picture.columns, found)
+
+
+def listing(picture: Picture, name: str) -> pd.DataFrame:
+    """A scope's children; for a plain node, those of the scope it is in."""
+    place = picture.place(name)
+    if is_display_only(picture, name):
+        return picture.listing.table(picture.listing.children(place.scope))
+    graph = picture.graph
+    return graph.list_nodes(name if place.scope >= 0 else graph.node(name).scope)
+
+
+def search(picture: Picture, query: str) -> Matches:
+    """The search field's syntax: text or /regex/, with op:Type and category:name filters."""
+    filters = {key: value for key, value in _FILTER.findall(query)}
+    text = _FILTER.sub("", query).strip()
+    regex = len(text) > 2 and text[0] == text[-1] == "/"
+    return picture.graph.searcher.find(
+        text[1:-1] if regex else text,
+        regex=regex,
+        op=filters["op"].split(",") if "op" in filters else None,
+        category=filters.get("category"),
+    )
+
+
+def first_matches(picture: Picture, matches: Matches, limit: int) -> Rows:
+    rows = picture.graph.listing.rows(matches.nodes[:limit], matches.scopes[:limit])
+    return Rows(rows.nodes[:limit], rows.scopes[:limit])

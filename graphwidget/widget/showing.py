@@ -1,0 +1,54 @@
+"""One call that shows anything."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from graphwidget.formats.loading import load
+from graphwidget.graph.graph import Graph
+from graphwidget.widget.graph_widget import GraphWidget
+from graphwidget.widget.traits import TRAIT_NAMES
+from graphwidget.widget.view import find_subject
+
+
+def show(source: Any, /, *args: Any, **kwargs: Any) -> GraphWidget:
+    """Draws a file, graph or run. Given inputs too, it runs the model and shows its values.
+
+    For a file, Graph or Run, a keyword that names a trait and no model input sets the trait.
+    """
+    if callable(source) and (args or kwargs):
+        return _captured(source, args, kwargs, {})
+    shown = source if find_subject(source) else _open(source)
+    inputs = _input_names(shown) if isinstance(shown, Graph) else set()
+    traits = {key: kwargs.pop(key) for key in TRAIT_NAMES if key in kwargs and key not in inputs}
+    if not args and not kwargs:
+        return GraphWidget(shown, **traits)
+    if not isinstance(shown, Graph):
+        given = repr(next(iter(kwargs))) if kwargs else "a positional argument"
+        raise TypeError(
+            f"A {type(shown).__name__} takes only traits ({', '.join(TRAIT_NAMES)}); got {given}."
+        )
+    return _captured(source, args, kwargs, traits)
+
+
+def _open(source: Any) -> object:
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+        from graphwidget.runs.opening import is_run_folder, load_run
+
+        if is_run_folder(source):
+            return load_run(source)
+    return load(source)
+
+
+def _input_names(graph: Graph) -> set[str]:
+    columns = graph.columns
+    return {columns.tensor_names[tensor] for tensor in columns.graph_inputs}
+
+
+def _captured(
+    source: Any, args: tuple[Any, ...], kwargs: dict[str, Any], traits: dict[str, Any]
+) -> GraphWidget:
+    from graphwidget.recorders.recording import capture
+
+    return GraphWidget(capture(source, *args, **kwargs), **traits)

@@ -1,0 +1,97 @@
+"""What the browser gets without asking, and so all that it has with no kernel."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from graphwidget.graph.errors import GraphError
+from graphwidget.widget import wire
+from graphwidget.widget.features import all_features
+from graphwidget.widget.node_details import describe_node
+from graphwidget.widget.picture.pages import Picture
+from graphwidget.widget.view import View
+from graphwidget.widget.wire import Json
+
+
+@dataclass(frozen=True)
+class Budget:
+    whole: int  # a graph of up to this many nodes is sent whole
+    items: int  # of a larger one, about this many nodes and scopes
+    details: int  # attributes are sent for a graph of up to this many nodes
+    name_characters: int
+
+
+NOTEBOOK = Budget(whole=8_000, items=1_500, details=2_000, name_characters=4_000_000)
+EXPORT = Budget(whole=50_000, items=50_000, details=50_000, name_characters=40_000_000)
+
+
+def choose_scopes(picture: Picture, first: Iterable[str], budget: Budget) -> list[int]:
+    """The root and the given scopes, then breadth first, one of each kind before its repeats."""
+    hierarchy, names = picture.hierarchy, picture.columns.names
+    if len(names) <= budget.whole and sum(map(len, names)) <= budget.name_characters:
+        return list(range(len(hierarchy)))
+    wanted = {0: None}
+    for name in first:
+        wanted.update(dict.fromkeys(reversed(list(hierarchy.lineage(picture.place(name).scope)))))
+    sizes = picture.listing.child_counts
+    chosen: list[int] = []
+    fresh, repeats = deque(wanted), deque[int]()
+    seen: set[int] = set()
+    items = characters = 0
+    while (fresh or repeats) and items < budget.items and characters < budget.name_characters:
+        scope = (fresh or repeats).popleft()
+        chosen.append(scope)
+        items += int(sizes[scope])
+        characters += int(sizes[scope]) * len(hierarchy.names[scope])
+        for child in hierarchy.children[scope]:
+            if child not in wanted:
+                signature = int(picture.signatures[child])
+                (repeats if signature in seen else fresh).append(child)
+                seen.add(signature)
+    return chosen
+
+
+def pack_pages(picture: Picture, scopes: list[int]) -> str:
+    columns = picture.columns
+    pages = [picture.page(scope) for scope in scopes]
+    items = [item for page in pages for item in page["items"]]
+    whole = len(scopes) == len(picture.hierarchy) and not any("partial" in item for item in items)
+    return wire.pack(
+        {
+            "title": columns.name,
+            "format": columns.source_format,
+            "metadata": {str(key): str(text)[:2000] for key, text in columns.metadata.items()},
+            "nodeCount": len(columns),
+            "sentCount": sum(item["kind"] != "scope" for item in items),
+            "ops": int(picture.listing.op_counts[0]),
+            "parameters": int(picture.listing.parameters[0]),
+            "whole": whole,
+            "pages": pages,
+        }
+    )
+
+
+def pack_paint(view: View, scopes: list[int]) -> str:
+    painted, names = view.painted, view.picture.hierarchy.names
+    if painted is None:
+        return ""
+    pages = [[names[scope], painted.page(scope)] for scope in scopes]
+    return wire.pack({"legend": painted.legend(), "pages": pages})
+
+
+def pack_answers(view: View, budget: Budget, *, values: bool = False) -> str:
+    columns = view.graph.columns
+    answers: dict[str, Any] = {}
+    if len(columns) <= budget.details:
+        for node, name in enumerate(columns.names):
+            try:
+                described: Json = describe_node(columns, node)
+            except GraphError as error:
+                described = {"problem": str(error)}
+            answers[wire.answer_key("details", {"name": name})] = described
+    for feature in all_features():
+        answers.update(feature.stored_answers(view, export=budget is EXPORT, values=values))
+    return wire.pack(answers)

@@ -1,0 +1,148 @@
+"""The widget's traits, and the checks on what is assigned to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import anywidget
+import traitlets
+
+from graphwidget.graph.errors import InvalidArgumentError
+from graphwidget.graph.traversal import check_depth
+from graphwidget.widget.measures import BY_OP, unknown_measure
+from graphwidget.widget.view import View
+
+TRAIT_NAMES = (
+    "selected",
+    "expanded",
+    "scope",
+    "query",
+    "trace",
+    "depth",
+    "step",
+    "process_rank",
+    "simplify",
+    "color",
+    "device",
+    "theme",
+    "height",
+)
+USER_COLOR = "custom"  # what the browser sees of a Series or dict
+_CHOICES = {"trace": ("none", "inputs", "outputs", "both"), "theme": ("auto", "light", "dark")}
+
+
+def _color_to_json(color: Any, _widget: object) -> str:
+    return color if isinstance(color, str) else USER_COLOR
+
+
+def _color_from_json(name: Any, widget: WidgetTraits) -> Any:
+    return widget.color if name == USER_COLOR else name
+
+
+class WidgetTraits(anywidget.AnyWidget):
+    selected = traitlets.Unicode(None, allow_none=True).tag(sync=True)
+    expanded: Any = traitlets.Any().tag(sync=True)
+    scope = traitlets.Unicode("").tag(sync=True)
+    query = traitlets.Unicode("").tag(sync=True)
+    trace = traitlets.Unicode("none").tag(sync=True)
+    depth = traitlets.Any(0).tag(sync=True)
+    step = traitlets.CInt(None, allow_none=True).tag(sync=True)
+    process_rank = traitlets.CInt(None, allow_none=True).tag(sync=True)
+    simplify = traitlets.Bool(True).tag(sync=True)
+    color = traitlets.Any(BY_OP).tag(sync=True, to_json=_color_to_json, from_json=_color_from_json)
+    device = traitlets.Unicode(None, allow_none=True).tag(sync=True)
+    theme = traitlets.Unicode("auto").tag(sync=True)
+    height = traitlets.Int(720).tag(sync=True)
+
+    # js/src/protocol.ts describes these.
+    _snapshot = traitlets.Unicode("").tag(sync=True)
+    _paint = traitlets.Unicode("").tag(sync=True)
+    _answers = traitlets.Unicode("").tag(sync=True)
+    _info: Any = traitlets.Dict().tag(sync=True)
+    _reveals = traitlets.Int(0).tag(sync=True)
+
+    _open_view: View | None = None
+
+    @property
+    def _view(self) -> View:
+        if self._open_view is None:
+            raise InvalidArgumentError("This widget is closed. Open a new one with gw.show.")
+        return self._open_view
+
+    @traitlets.default("expanded")
+    def _nothing_expanded(self) -> list[str]:
+        return []
+
+    def _scope_name(self, name: str) -> str:
+        picture = self._view.picture
+        place = picture.place(name)
+        if place.scope < 0:
+            raise InvalidArgumentError(f"{name!r} is a node, not a scope. Use focus({name!r}).")
+        return picture.name_of(place)
+
+    @traitlets.validate("selected")
+    def _check_selected(self, proposal: Any) -> str | None:
+        picture = self._view.picture
+        return picture.name_of(picture.place(proposal.value)) if proposal.value else None
+
+    @traitlets.validate("expanded")
+    def _check_expanded(self, proposal: Any) -> list[str]:
+        names = proposal.value
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            raise InvalidArgumentError(f"expanded is a list of scope names; got {names!r:.80}.")
+        return [name for name in dict.fromkeys(map(self._scope_name, names)) if name]
+
+    @traitlets.validate("scope")
+    def _check_scope(self, proposal: Any) -> str:
+        return self._scope_name(proposal.value)
+
+    @traitlets.validate("depth")
+    def _check_depth(self, proposal: Any) -> int:
+        check_depth(proposal.value)
+        return int(proposal.value)
+
+    @traitlets.validate("trace", "theme")
+    def _check_choice(self, proposal: Any) -> Any:
+        name, value = proposal.trait.name, proposal.value
+        if value not in _CHOICES[name]:
+            raise InvalidArgumentError(
+                f"{name} is one of {', '.join(_CHOICES[name])}; got {value!r}."
+            )
+        return value
+
+    @traitlets.validate("height")
+    def _check_height(self, proposal: Any) -> Any:
+        if proposal.value <= 0:
+            raise InvalidArgumentError(f"height is in pixels, above 0; got {proposal.value}.")
+        return proposal.value
+
+    @traitlets.validate("step", "process_rank")
+    def _check_moment(self, proposal: Any) -> Any:
+        view, name, value = self._view, proposal.trait.name, proposal.value
+        if value is None:
+            return None
+        if view.run is None or view.subject.run is None:
+            raise InvalidArgumentError(f"{name} needs a Run, and this widget shows a plain graph.")
+        if name == "step":
+            view.run.graph_at(value)
+        else:
+            view.subject.run.for_rank(value)
+        return value
+
+    @traitlets.validate("device")
+    def _check_device(self, proposal: Any) -> Any:
+        if proposal.value is not None:
+            from graphwidget.devices.registry import find_rule
+
+            find_rule(proposal.value)
+        return proposal.value
+
+    @traitlets.validate("color")
+    def _check_color(self, proposal: Any) -> Any:
+        color = BY_OP if proposal.value is None else proposal.value
+        known = [BY_OP, *self._view.measures()]
+        is_table = isinstance(color, Mapping) or getattr(color, "ndim", 0) == 1
+        if not (color in known if isinstance(color, str) else is_table and hasattr(color, "items")):
+            raise unknown_measure(color, known)
+        return color

@@ -1,0 +1,126 @@
+/** One view of one widget: everything that its panels and canvas share. */
+
+import { batch, computed, effect, signal } from "@preact/signals";
+import { Client, messageOf } from "./data/client.ts";
+import { Pages, Paint } from "./data/pages.ts";
+import { Navigation } from "./navigation.ts";
+import type { FoldOptions } from "./picture/fold.ts";
+import type { Mark, Page, PaintSnapshot, Snapshot, TraitValues } from "./protocol.ts";
+import { State, type Traits } from "./state.ts";
+import { OfflineError, type Transport, unpack } from "./transport.ts";
+
+export class App {
+  readonly state: State;
+  readonly traits: Traits;
+  readonly client: Client;
+  readonly navigation: Navigation;
+  readonly pages = signal<Pages | null>(null);
+  readonly paint = signal<Paint | null>(null);
+  /** The graph itself could not be shown. */
+  readonly broken = signal(false);
+
+  /** The selection and the scopes around it, as far as they are known. */
+  readonly selectedPath = computed(() => {
+    const selected = this.traits.selected.value;
+    if (selected === null) return [];
+    const segments = selected.split("/");
+    const byName = () => segments.slice(1).map((_, i) => segments.slice(0, i + 1).join("/"));
+    return [...(this.pages.value?.ancestors(selected) ?? byName()), selected];
+  });
+
+  readonly foldOptions = computed(
+    (): FoldOptions => ({
+      simplify: this.traits.simplify.value,
+      expanded: new Set(this.traits.expanded.value),
+      selected: this.traits.selected.value,
+      selectedPath: new Set(this.selectedPath.value),
+      unfolded: this.state.unfolded.value,
+      revealed: this.state.revealed.value,
+      paint: this.paint.value,
+    }),
+  );
+
+  constructor(
+    transport: Transport,
+    readonly signal: AbortSignal,
+  ) {
+    this.state = new State(transport);
+    this.traits = this.state.traits;
+    this.client = new Client(transport, this.traits);
+    this.navigation = new Navigation(this);
+    this.followKernel();
+  }
+
+  /** Runs now and whenever a signal that it read changes, until the view closes. */
+  watch(run: () => void): void {
+    const stop = effect(run);
+    this.signal.addEventListener("abort", () => stop());
+  }
+
+  set(changes: Partial<TraitValues>): void {
+    this.state.set(changes);
+  }
+
+  /** What a feature's Python half says about this widget; undefined where it does not apply. */
+  feature<T>(name: string): T | undefined {
+    return this.traits._info.value.features[name] as T | undefined;
+  }
+
+  /** The selection, or else the scope that fills the canvas. */
+  get subject(): string {
+    return this.traits.selected.value ?? this.traits.scope.value;
+  }
+
+  report(error: unknown): void {
+    this.state.problem.value = messageOf(error);
+  }
+
+  private followKernel(): void {
+    let shown = "";
+    let latest = 0;
+    this.watch(() => {
+      const [packed, packedPaint] = [this.traits._snapshot.value, this.traits._paint.value];
+      this.traits._info.value;
+      const turn = ++latest;
+      // Pages and their colours change together.
+      Promise.all([
+        packed === shown ? undefined : unpack<Snapshot>(packed),
+        packedPaint ? unpack<PaintSnapshot>(packedPaint) : undefined,
+      ]).then(
+        ([snapshot, paint]) => {
+          if (turn !== latest) return;
+          shown = packed;
+          batch(() => {
+            if (snapshot) this.pages.value = new Pages(snapshot, (name) => this.fetchPage(name));
+            this.paint.value = paint ? new Paint(paint, (name) => this.fetchMarks(name)) : null;
+          });
+        },
+        (error) => {
+          this.broken.value = true;
+          this.report(`The graph could not be read: ${messageOf(error)}`);
+        },
+      );
+    });
+  }
+
+  private async fetchPage(scope: string): Promise<Page> {
+    try {
+      return (await this.client.askKernel<Page>("page", { scope })).data;
+    } catch (error) {
+      const absent = "was left out of this page, which holds only a part of a very large graph.";
+      const reason = error instanceof OfflineError ? absent : `failed to open: ${messageOf(error)}`;
+      this.report(`${scope} ${reason}`);
+      throw error;
+    }
+  }
+
+  private async fetchMarks(scope: string): Promise<(Mark | null)[]> {
+    try {
+      const answer = await this.client.askKernel<{ entries: (Mark | null)[] }>("paint", { scope });
+      return answer.data.entries;
+    } catch (error) {
+      if (!(error instanceof OfflineError)) this.report(error);
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,63 @@
+/** Asks questions: of the stored answers first, then of the kernel. */
+
+import { signal } from "@preact/signals";
+import type { Params } from "../protocol.ts";
+import type { Traits } from "../state.ts";
+import { type Answer, type Transport, unpack } from "../transport.ts";
+
+// Quicker answers should not make "waiting" flicker.
+const PATIENCE_MS = 250;
+
+export function answerKey(kind: string, params: Params): string {
+  return JSON.stringify([kind, ...Object.entries(params).sort(([a], [b]) => (a < b ? -1 : 1))]);
+}
+
+export class Client {
+  /** How many requests the kernel has been slow to answer. */
+  readonly overdue = signal(0);
+  private packed = "";
+  private answers: Promise<Record<string, unknown>> = Promise.resolve({});
+
+  constructor(
+    private readonly transport: Transport,
+    private readonly traits: Traits,
+  ) {}
+
+  get offline(): boolean {
+    return this.transport.offline;
+  }
+
+  /** An answer that came with the widget, if there is one. */
+  async stored<T>(kind: string, params: Params): Promise<T | undefined> {
+    const packed = this.traits._answers.peek();
+    if (packed !== this.packed) {
+      this.packed = packed;
+      this.answers = unpack(packed);
+    }
+    return (await this.answers)[answerKey(kind, params)] as T | undefined;
+  }
+
+  async ask<T>(kind: string, params: Params, quiet = false): Promise<Answer<T>> {
+    const data = await this.stored<T>(kind, params);
+    return data === undefined ? this.askKernel(kind, params, quiet) : { data, buffers: [] };
+  }
+
+  /** A quiet request has something to show meanwhile, so the widget does not count as waiting. */
+  async askKernel<T>(kind: string, params: Params, quiet = false): Promise<Answer<T>> {
+    let late = false;
+    const timer = setTimeout(() => {
+      late = !quiet;
+      if (late) this.overdue.value++;
+    }, PATIENCE_MS);
+    try {
+      return await this.transport.request<T>(kind, params);
+    } finally {
+      clearTimeout(timer);
+      if (late) this.overdue.value--;
+    }
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

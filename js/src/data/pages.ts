@@ -1,0 +1,96 @@
+/** The pages and colours of one graph, as far as they have arrived. */
+
+import { signal } from "@preact/signals";
+import type { Item, Legend, Mark, Page, PaintSnapshot, Snapshot } from "../protocol.ts";
+
+export interface Spot {
+  page: Page;
+  index: number;
+  item: Item;
+}
+
+/** Fetches what it lacks, once, and wakes its readers when that arrives. */
+class Shelf<T> {
+  readonly version = signal(0);
+  readonly failed = new Set<string>();
+  protected readonly held = new Map<string, T>();
+  private readonly asked = new Set<string>();
+
+  constructor(private readonly fetch: (name: string) => Promise<T>) {}
+
+  /** Only what is here already. */
+  peek(name: string): T | undefined {
+    return this.held.get(name);
+  }
+
+  get(name: string): T | undefined {
+    this.version.value;
+    if (!this.held.has(name) && !this.asked.has(name)) {
+      this.asked.add(name);
+      this.fetch(name)
+        .then(
+          (found) => this.add(name, found),
+          () => this.failed.add(name),
+        )
+        .then(() => this.version.value++);
+    }
+    return this.held.get(name);
+  }
+
+  /** Lets a failed request be made again. */
+  forgive(name: string): void {
+    if (this.failed.delete(name)) this.asked.delete(name);
+  }
+
+  protected add(name: string, found: T): void {
+    this.held.set(name, found);
+  }
+}
+
+export class Pages extends Shelf<Page> {
+  readonly spots = new Map<string, Spot>();
+
+  constructor(
+    readonly snapshot: Snapshot,
+    fetch: (name: string) => Promise<Page>,
+  ) {
+    super(fetch);
+    for (const page of snapshot.pages) this.add(page.name, page);
+  }
+
+  protected override add(name: string, page: Page): void {
+    super.add(name, page);
+    page.items.forEach((item, index) => {
+      // An op that owns bodies is also on its own page; the outer item stands for it.
+      if (item.name !== name) this.spots.set(item.name, { page, index, item });
+    });
+  }
+
+  find(name: string): Spot | undefined {
+    this.version.value;
+    return this.spots.get(name);
+  }
+
+  /** The scopes around a name, from the root down, if their pages are here. */
+  ancestors(name: string): string[] | undefined {
+    const found: string[] = [];
+    for (let at = name; at !== ""; at = found[found.length - 1]) {
+      const spot = this.find(at);
+      if (!spot) return undefined;
+      found.push(spot.page.name);
+    }
+    return found.reverse();
+  }
+}
+
+export class Paint extends Shelf<(Mark | null)[]> {
+  readonly legend: Legend;
+  readonly path: ReadonlySet<number>;
+
+  constructor(snapshot: PaintSnapshot, fetch: (name: string) => Promise<(Mark | null)[]>) {
+    super(fetch);
+    this.legend = snapshot.legend;
+    this.path = new Set(snapshot.legend.path);
+    for (const [name, marks] of snapshot.pages) this.add(name, marks);
+  }
+}

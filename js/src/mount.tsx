@@ -1,0 +1,78 @@
+/** Puts one view on the page, and says on its host element how it is doing. */
+
+import { signal } from "@preact/signals";
+import { render } from "preact";
+import { App } from "./app.ts";
+import { Surface } from "./canvas/surface.ts";
+import { FEATURES } from "./features/index.ts";
+import { createHost, watchTheme } from "./host.ts";
+import { Shell } from "./panels/shell.tsx";
+import { Stage } from "./picture/stage.ts";
+import css from "./style.css";
+import type { Transport } from "./transport.ts";
+
+function stateOf(app: App, stage: Stage, surface: Surface): string {
+  if (app.broken.value || stage.failed.value) return "error";
+  if (app.client.overdue.value > 0) return "waiting";
+  const drawn = surface.drawn.value;
+  return drawn && drawn === stage.take.value?.scene && !stage.behind.value ? "ready" : "loading";
+}
+
+/** The boxes on the canvas, in page coordinates, for scripts that drive the widget. */
+function listBoxes(surface: Surface) {
+  const { x, y, k } = surface.camera.peek();
+  const { left, top } = surface.element.getBoundingClientRect();
+  const emphasis = surface.look.peek()?.emphasis;
+  return (surface.scene.peek()?.boxes ?? []).map((placed) => {
+    const { name, kind, title, subtitle, lines } = placed.box;
+    return {
+      ...{ name, kind, title, subtitle, lines: lines.map(({ text }) => text), zoom: k },
+      ...{ x: left + x + placed.x * k, y: top + y + placed.y * k },
+      ...{ width: placed.width * k, height: placed.height * k },
+      traced: emphasis?.traced?.has(placed),
+      value: placed.box.entry?.mark?.value,
+    };
+  });
+}
+
+export function mount(el: HTMLElement, transport: Transport, closed: AbortSignal): void {
+  const { host, root } = createHost();
+  const app = new App(transport, closed);
+  const stage = new Stage(app);
+  const surface = new Surface(app, stage);
+  const hostIsDark = signal(false);
+  watchTheme((dark) => {
+    hostIsDark.value = dark;
+  }, closed);
+
+  app.watch(() => {
+    const theme = app.traits.theme.value;
+    const dark = theme === "auto" ? hostIsDark.value : theme === "dark";
+    app.state.dark.value = dark;
+    host.dataset.theme = dark ? "dark" : "light";
+    host.style.height = transport.offline ? "100vh" : `${app.traits.height.value}px`;
+  });
+  app.watch(() => {
+    host.dataset.state = stateOf(app, stage, surface);
+    host.dataset.selected = app.traits.selected.value ?? "";
+    host.dataset.boxes = String(surface.drawn.value?.boxes.length ?? 0);
+  });
+  Object.assign(host, { boxes: () => listBoxes(surface) });
+
+  // ipywidgets' focus() goes to `el`.
+  el.tabIndex = -1;
+  el.addEventListener("focus", () => surface.element.focus(), { signal: closed });
+  el.append(host);
+  const styles = [css, ...FEATURES.map((feature) => feature.css ?? "")].join("");
+  render(
+    <>
+      <style>{styles}</style>
+      <Shell app={app} surface={surface} host={host} />
+    </>,
+    root,
+  );
+  closed.addEventListener("abort", () => {
+    render(null, root);
+    host.remove();
+  });
+}

@@ -1,0 +1,142 @@
+/** What a user can do to move around, with a trail to go back along. */
+
+import { batch, signal } from "@preact/signals";
+import type { App } from "./app.ts";
+import type { Entry } from "./picture/fold.ts";
+import type { TraitValues } from "./protocol.ts";
+import { type Camera, type Intent, toggled } from "./state.ts";
+
+interface Visit {
+  traits: Pick<TraitValues, "scope" | "selected" | "expanded">;
+  camera: Camera;
+}
+
+const LONGEST_TRAIL = 100;
+
+export class Navigation {
+  readonly behind = signal<Visit[]>([]);
+  readonly ahead = signal<Visit[]>([]);
+  private jumps = 0;
+
+  constructor(private readonly app: App) {}
+
+  select(name: string | null): void {
+    this.jumps++;
+    this.app.set({ selected: name });
+  }
+
+  /** Selects a node or scope, opens what hides it and brings it into view. */
+  async focus(name: string, andOpen = false): Promise<void> {
+    const { app } = this;
+    const turn = ++this.jumps;
+    let place = { name, ancestors: app.pages.peek()?.ancestors(name) };
+    try {
+      if (!place.ancestors)
+        place = (await app.client.askKernel<typeof place>("locate", { name })).data;
+    } catch (error) {
+      app.report(error);
+    }
+    if (turn !== this.jumps || !place.ancestors) return;
+    const { scope, expanded } = this.here().traits;
+    this.remember();
+    this.move(
+      {
+        scope: place.ancestors.includes(scope) ? scope : "",
+        expanded: [
+          ...new Set([...expanded, ...place.ancestors.slice(1), ...(andOpen ? [place.name] : [])]),
+        ],
+        selected: place.name,
+      },
+      { kind: "reveal", name: place.name },
+    );
+  }
+
+  setOpen(name: string, open: boolean): void {
+    const { state, traits, pages } = this.app;
+    pages.peek()?.forgive(name);
+    const expanded = [...toggled(new Set(traits.expanded.peek()), [name], open)];
+    batch(() => {
+      state.revealed.value = toggled(state.revealed.peek(), [name], open);
+      this.move({ expanded }, { kind: "anchor", name });
+    });
+  }
+
+  setUnfolded(run: NonNullable<Entry["run"]>, unfolded: boolean, at = run.key): void {
+    const { state, traits, selectedPath } = this.app;
+    batch(() => {
+      state.unfolded.value = toggled(state.unfolded.peek(), [run.key], unfolded);
+      state.intent.value = { kind: "anchor", name: at };
+      if (unfolded) return;
+      // An open or selected member would stay out of the stack.
+      const expanded = [...toggled(new Set(traits.expanded.peek()), run.names, false)];
+      const holdsSelection = selectedPath.peek().some((name) => run.names.includes(name));
+      this.app.set(holdsSelection ? { expanded, selected: null } : { expanded });
+    });
+  }
+
+  /** Draws nodes that the picture had folded away. */
+  unhide(names: string[], near: string): void {
+    const { state } = this.app;
+    batch(() => {
+      state.revealed.value = toggled(state.revealed.peek(), names, true);
+      state.intent.value = { kind: "anchor", name: near };
+    });
+  }
+
+  collapseAll(): void {
+    const { state } = this.app;
+    this.remember();
+    batch(() => {
+      state.unfolded.value = new Set();
+      state.revealed.value = new Set();
+      this.move({ expanded: [], selected: null }, { kind: "start" });
+    });
+  }
+
+  /** Lets a scope fill the canvas. */
+  drill(scope: string): void {
+    if (scope === this.app.traits.scope.peek()) return;
+    this.remember();
+    this.app.pages.peek()?.forgive(scope);
+    this.move({ scope }, { kind: "start" });
+  }
+
+  up(): void {
+    const scope = this.app.traits.scope.peek();
+    if (scope !== "") this.drill(this.app.pages.peek()?.find(scope)?.page.name ?? "");
+  }
+
+  back(): void {
+    this.travel(this.behind, this.ahead);
+  }
+
+  forward(): void {
+    this.travel(this.ahead, this.behind);
+  }
+
+  private travel(from: Navigation["behind"], to: Navigation["behind"]): void {
+    const visit = from.peek().at(-1);
+    if (!visit) return;
+    to.value = [...to.peek(), this.here()];
+    from.value = from.peek().slice(0, -1);
+    this.move(visit.traits, { kind: "restore", camera: visit.camera });
+  }
+
+  private here(): Visit {
+    const { scope, selected, expanded } = this.app.traits;
+    const traits = { scope: scope.peek(), selected: selected.peek(), expanded: expanded.peek() };
+    return { traits, camera: this.app.state.camera };
+  }
+
+  private remember(): void {
+    this.behind.value = [...this.behind.peek().slice(-LONGEST_TRAIL), this.here()];
+    this.ahead.value = [];
+  }
+
+  private move(changes: Partial<TraitValues>, intent: Intent): void {
+    batch(() => {
+      this.app.state.intent.value = intent;
+      this.app.set(changes);
+    });
+  }
+}

@@ -1,0 +1,151 @@
+/** The Details tab. */
+
+import type { ComponentChildren } from "preact";
+import type { App } from "../app.ts";
+import { useAnswer } from "../data/use-answer.ts";
+import type { Tab } from "../features/feature.ts";
+import type { ScopeItem, Snapshot } from "../protocol.ts";
+import { nodeOf, pythonText, whole } from "../text.ts";
+import { Pending } from "./pending.tsx";
+
+type Pair = [key: string, value: ComponentChildren];
+
+interface NodeDetails {
+  fullName?: string;
+  device?: string;
+  location?: string;
+  attrs?: Pair[];
+  facts?: Pair[];
+  inputs?: [parameter: string, tensor: string][];
+  outputs?: string[];
+  controls?: string[];
+  users?: string[];
+  problem?: string;
+}
+
+const SCOPE_KINDS: Record<ScopeItem["scopeKind"], string> = {
+  name: "scope",
+  aggregation: "aggregation scope",
+  inferred: "scope inferred from the graph's structure",
+  owner: "op with subgraphs",
+  body: "subgraph",
+};
+
+function Section({ title, pairs }: { title: string; pairs: Pair[] }) {
+  const known = pairs.filter(([, value]) => value !== undefined);
+  if (known.length === 0) return null;
+  return (
+    <section>
+      <h4>{title}</h4>
+      <dl>
+        {known.flatMap(([key, value], index) => [
+          <dt key={`key${index}`}>{key}</dt>,
+          <dd key={`value${index}`}>{value}</dd>,
+        ])}
+      </dl>
+    </section>
+  );
+}
+
+export function NodeLink({
+  app,
+  node,
+  children,
+}: {
+  app: App;
+  node: string;
+  children?: ComponentChildren;
+}) {
+  return (
+    <button type="button" class="link" title={node} onClick={() => app.navigation.focus(node)}>
+      {children ?? node}
+    </button>
+  );
+}
+
+function sizes({ ops, parameters }: { ops: number; parameters: number }): Pair[] {
+  return [
+    ["ops", whole(ops)],
+    ["parameters", parameters < 0 ? "unknown" : whole(parameters)],
+  ];
+}
+
+function GraphDetails({ snapshot }: { snapshot: Snapshot }) {
+  const { title, format, nodeCount, metadata } = snapshot;
+  return (
+    <div class="details">
+      <Section
+        title="Graph"
+        pairs={[
+          ["name", title],
+          ["format", format],
+          ["nodes", whole(nodeCount)],
+          ...sizes(snapshot),
+        ]}
+      />
+      <Section title="From the source" pairs={Object.entries(metadata)} />
+    </div>
+  );
+}
+
+function Details({ app }: { app: App }) {
+  const name = app.subject;
+  const pages = app.pages.value;
+  const item = pages?.find(name)?.item;
+  const scope = item?.kind === "scope" ? item : undefined;
+  const isNode = name !== "" && (!scope || scope.scopeKind === "owner");
+  const asked = useAnswer<NodeDetails>(app, "details", isNode ? { name } : null);
+  if (pages && name === "") return <GraphDetails snapshot={pages.snapshot} />;
+
+  const { fullName, device, location, problem, ...lists } = asked.data ?? {};
+  const {
+    attrs = [],
+    facts = [],
+    inputs = [],
+    outputs = [],
+    controls = [],
+    users = [],
+  } = lists as NodeDetails;
+  const link = (node: string, text = node) => (
+    <NodeLink app={app} node={node}>
+      {text}
+    </NodeLink>
+  );
+  const about: Pair[] = [
+    ["name", name],
+    ["full name", fullName === name ? undefined : fullName],
+    ["op", item?.op],
+    ["kind", scope ? SCOPE_KINDS[scope.scopeKind] : item?.kind === "op" ? undefined : item?.kind],
+    ["module", scope?.label],
+    ...(scope ? sizes(scope) : []),
+    ["device", device],
+    ["source", location],
+    ...facts.filter(([key]) => key !== "device"),
+  ];
+  const edges: Pair[] = [
+    ...inputs.map(([parameter, tensor]): Pair => [parameter, link(nodeOf(tensor), tensor)]),
+    ...controls.map((node): Pair => ["after", link(node)]),
+    ...outputs.map((tensor, slot): Pair => [`output ${slot}`, tensor]),
+    ...users.map((node): Pair => ["used by", link(node)]),
+  ];
+  return (
+    <div class="details">
+      <Section title={isNode ? "Node" : "Scope"} pairs={about} />
+      <Section title="Attributes" pairs={attrs} />
+      <Section title="Inputs and outputs" pairs={edges} />
+      {!asked.data && <Pending asked={asked} />}
+      {problem && <p class="note bad">{problem}</p>}
+    </div>
+  );
+}
+
+export const detailsTab: Tab = {
+  id: "details",
+  label: "Details",
+  order: 30,
+  Body: Details,
+  python(app) {
+    const item = app.pages.value?.find(app.subject)?.item;
+    return item?.op ? `w.graph.node(${pythonText(item.name)}).attrs` : "w.list_nodes()";
+  },
+};

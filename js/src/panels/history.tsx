@@ -1,0 +1,96 @@
+/** The Tensor history tab. */
+
+import type { App } from "../app.ts";
+import { type HistoryRow, localHistory } from "../data/local.ts";
+import { useAnswer } from "../data/use-answer.ts";
+import type { Tab } from "../features/feature.ts";
+import { FEATURES } from "../features/index.ts";
+import type { TableData } from "../protocol.ts";
+import { pythonText } from "../text.ts";
+import { Pending } from "./pending.tsx";
+import { type Column, Table } from "./table.tsx";
+
+const NO_ROWS: HistoryRow[] = [];
+
+function direction({ type, depth }: HistoryRow) {
+  return <span class="faint">{type === "output" ? "out" : depth > 0 ? `in +${depth}` : "in"}</span>;
+}
+
+const COLUMNS: Column<HistoryRow>[] = [
+  { key: "type", label: "", render: direction },
+  { key: "name", label: "tensor", wide: true },
+  { key: "node_type", label: "op", optional: true },
+  {
+    key: "dtype",
+    label: "dtype",
+    render: ({ dtype }) => dtype ?? <span class="faint">unknown</span>,
+  },
+  {
+    key: "shape",
+    label: "shape",
+    render: ({ shape }) => shape || <span class="faint">unknown</span>,
+  },
+];
+
+function History({ app }: { app: App }) {
+  const [name, depth, pages] = [app.subject, app.traits.depth.value, app.pages.value];
+  const local = pages ? localHistory(pages, name, depth) : undefined;
+  const asked = useAnswer<TableData<HistoryRow>>(app, "history", { name, depth }, local);
+  const rows = asked.data?.rows ?? NO_ROWS;
+  const extra = FEATURES.flatMap((feature) => feature.useHistoryColumns?.(app, rows) ?? []);
+  if (!asked.data) return <Pending asked={asked} />;
+  if (rows.length === 0) {
+    return (
+      <p class="note">
+        {name ? "No tensors enter or leave here." : "Select a node to see its tensors."}
+      </p>
+    );
+  }
+  return (
+    <Table
+      label="Tensor history"
+      columns={[...COLUMNS, ...extra]}
+      rows={rows}
+      total={asked.data.total}
+      onActivate={(row) => app.navigation.focus(row.node)}
+    />
+  );
+}
+
+function Depth({ app }: { app: App }) {
+  return (
+    <label class="field">
+      Depth
+      <input
+        type="number"
+        min={0}
+        value={app.traits.depth.value}
+        onInput={({ currentTarget: { valueAsNumber: depth } }) => {
+          if (Number.isSafeInteger(depth) && depth >= 0) app.set({ depth });
+        }}
+      />
+    </label>
+  );
+}
+
+/** Whether the graph itself has no scope of this name, so that only the widget can answer. */
+export function isDisplayOnly(app: App, name: string): boolean {
+  const item = app.pages.value?.find(name)?.item;
+  return item?.kind === "scope" && item.displayOnly === true;
+}
+
+export const historyTab: Tab = {
+  id: "history",
+  label: "Tensor history",
+  order: 10,
+  Body: History,
+  Controls: Depth,
+  python(app) {
+    const { depth, step, process_rank: rank, _info } = app.traits;
+    if (isDisplayOnly(app, app.subject)) return "w.get_tensor_history()";
+    const args = `${pythonText(app.subject)}, depth=${depth.value}`;
+    if (!_info.value.hasRun) return `w.graph.get_tensor_history(${args})`;
+    const run = rank.value === null ? "w.run" : `w.run.for_rank(${rank.value})`;
+    return `${run}.get_tensor_history(${args}${step.value === null ? "" : `, step=${step.value}`})`;
+  },
+};

@@ -1,0 +1,64 @@
+/** The Nodes tab: a scope's listing. */
+
+import { useState } from "preact/hooks";
+import type { App } from "../app.ts";
+import { localListing } from "../data/local.ts";
+import { useAnswer } from "../data/use-answer.ts";
+import type { Tab } from "../features/feature.ts";
+import type { Row, TableData } from "../protocol.ts";
+import { parentName, pythonText, segment } from "../text.ts";
+import { isDisplayOnly } from "./history.tsx";
+import { Pending } from "./pending.tsx";
+import { type Column, type Sort, sorted, Table } from "./table.tsx";
+
+const COLUMNS: Column<Row>[] = [
+  { key: "name", label: "name", wide: true, render: (row) => segment(String(row.name)) },
+  { key: "type", label: "type", render: (row) => row.module ?? row.type },
+  { key: "subnode_count", label: "children", numeric: true, optional: true },
+  { key: "op_count", label: "ops", numeric: true },
+  { key: "parameters", label: "parameters", numeric: true },
+  { key: "dtype", label: "dtype", optional: true },
+  { key: "shape", label: "shape" },
+];
+
+/** The selected scope, or the scope that the selected node is in. */
+function listedScope(app: App): string {
+  const name = app.subject;
+  const isScope =
+    name === app.traits.scope.value || app.pages.value?.find(name)?.item.kind === "scope";
+  return isScope ? name : parentName(name);
+}
+
+function Nodes({ app }: { app: App }) {
+  const [sort, setSort] = useState<Sort>();
+  const scope = listedScope(app);
+  const page = app.pages.value?.peek(scope);
+  const params = { scope, sort: sort?.key ?? null, descending: sort?.descending ?? false };
+  const asked = useAnswer<TableData>(app, "nodes", params, page && localListing(page));
+  if (!asked.data) return <Pending asked={asked} />;
+  return (
+    <Table
+      label="Nodes"
+      columns={COLUMNS}
+      rows={sorted(asked.data.rows, sort)}
+      total={asked.data.total}
+      sort={sort}
+      onSort={setSort}
+      isCurrent={(row) => row.name === app.traits.selected.value}
+      onActivate={(row) => app.navigation.focus(String(row.name))}
+    />
+  );
+}
+
+export const nodesTab: Tab = {
+  id: "nodes",
+  label: "Nodes",
+  order: 40,
+  Body: Nodes,
+  python(app) {
+    const scope = listedScope(app);
+    return isDisplayOnly(app, scope)
+      ? "w.list_nodes()"
+      : `w.graph.list_nodes(${pythonText(scope)})`;
+  },
+};

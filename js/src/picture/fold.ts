@@ -1,0 +1,179 @@
+/** Decides which of a page's items are drawn, and which of them form stacks. */
+
+import type { Category, Item, Legend, Mark, NodeItem, Page, ScopeItem } from "../protocol.ts";
+import { rangeText, segment } from "../text.ts";
+
+export interface FoldOptions {
+  simplify: boolean;
+  expanded: ReadonlySet<string>;
+  selected: string | null;
+  /** The selection and the scopes around it. */
+  selectedPath: ReadonlySet<string>;
+  unfolded: ReadonlySet<string>;
+  revealed: ReadonlySet<string>;
+  paint: { legend: Legend; get(page: string): (Mark | null)[] | undefined } | null;
+}
+
+/** One box: an item, or a stack of identical scopes. */
+export interface Entry {
+  item: Item;
+  /** Item indices; more than one in a stack. */
+  members: number[];
+  title: string;
+  /** How many identical scopes it stands for. */
+  count: number;
+  mark: Mark | null;
+  /** The whole run of identical scopes that it comes from. */
+  run?: { key: string; names: string[]; title: string; count: number };
+}
+
+export interface Folded {
+  entries: Entry[];
+  /** Indices of the items that are not drawn. */
+  hidden: number[];
+  unusedInputs: string[];
+}
+
+/** The shape arithmetic on this page that is connected to the given item. */
+export function shapeCluster(page: Page, start: number): number[] {
+  const found = new Set([start]);
+  for (const index of found) {
+    const { ins, outs } = page.items[index] as NodeItem;
+    const sources = ins.map((wire) => page.wires[wire].from);
+    for (const other of [...sources, ...outs.flatMap((wire) => page.wires[wire].to)]) {
+      const item = page.items[other];
+      if (item && item.kind !== "scope" && item.role === "shape") found.add(other);
+    }
+  }
+  return [...found];
+}
+
+function isUnused(page: Page, item: NodeItem): boolean {
+  return item.outs.every((wire) => page.wires[wire].to.length === 0 && !page.wires[wire].exits);
+}
+
+/** Whether a consumer on this page shows it as a line. */
+function hasLine(page: Page, item: NodeItem, simplify: boolean): boolean {
+  const readers = item.outs.flatMap((wire) => page.wires[wire].to.map((to) => page.items[to]));
+  return readers.some((reader) => reader.kind !== "scope" && !(simplify && reader.role));
+}
+
+function visibleItems(page: Page, options: FoldOptions, isOdd: (i: number) => boolean): boolean[] {
+  const { simplify, selected, selectedPath, revealed, expanded } = options;
+  const visible = page.items.map((item, index) => {
+    if (revealed.has(item.name) || isOdd(index)) return true;
+    if (item.kind === "scope") {
+      const plumbing = simplify && item.drawn === 0 && item.parameters === 0;
+      return !plumbing || selectedPath.has(item.name) || expanded.has(item.name);
+    }
+    if (item.role === "stored") {
+      const isResult = item.outs.some((wire) => page.wires[wire].result);
+      return isResult || (item.name === selected && !hasLine(page, item, simplify));
+    }
+    const folded = item.role !== undefined || (item.kind === "input" && isUnused(page, item));
+    return !simplify || !folded || item.name === selected;
+  });
+  const chosen = page.items.findIndex((item) => item.name === selected);
+  if ((page.items[chosen] as NodeItem | undefined)?.role === "shape") {
+    for (const index of shapeCluster(page, chosen)) visible[index] = true;
+  }
+  return visible.includes(true) ? visible : visible.fill(true);
+}
+
+const countOf = (item: Item) => (item.kind === "scope" && item.span?.[2]) || 1;
+const firstName = (item: Item) => (item.kind === "scope" && item.span?.[0]) || segment(item.name);
+const lastName = (item: Item) => (item.kind === "scope" && item.span?.[1]) || segment(item.name);
+
+/** Equal for scopes that may share a stack. Query, key and value are alike, yet no repeats. */
+function likeness(item: ScopeItem): string {
+  const structure = item.span ? item.ops / item.span[2] : item.signature;
+  return `${firstName(item).replace(/[._@-]?\d+/g, "")} ${structure}`;
+}
+
+function runsOf<T>(values: T[], together: (a: T, b: T) => boolean): T[][] {
+  const runs: T[][] = [];
+  for (const value of values) {
+    const run = runs.at(-1);
+    if (run && together(run[run.length - 1], value)) run.push(value);
+    else runs.push([value]);
+  }
+  return runs;
+}
+
+function combineMarks(marks: (Mark | null | undefined)[], legend?: Legend): Mark | null {
+  const known = marks.filter((mark) => mark != null);
+  if (known.length < 2 && marks.length < 2) return known[0] ?? null;
+  if (known.length === 0) return null;
+  const counts: Record<number, number> = {};
+  for (const mark of known) {
+    for (const [code, n] of Object.entries(mark.counts ?? {}))
+      counts[+code] = (counts[+code] ?? 0) + n;
+  }
+  const top = known.reduce((a, b) => (b.value > a.value ? b : a));
+  if (legend?.combine !== "sum") return { ...top, counts };
+  const partial = known.length < marks.length || known.some((mark) => mark.partial);
+  return { value: known.reduce((sum, mark) => sum + mark.value, 0), partial };
+}
+
+export function foldPage(page: Page, options: FoldOptions): Folded {
+  const { items } = page;
+  const legend = options.paint?.legend;
+  const marks = options.paint?.get(page.name) ?? [];
+  const category = (i: number): Category | undefined => legend?.categories[marks[i]?.value ?? -1];
+  const visible = visibleItems(page, options, (i) => category(i)?.odd ?? false);
+  const indices = items.map((_, index) => index);
+
+  const kinds = items.map((item, i) => {
+    if (item.kind !== "scope" || item.scopeKind === "body") return undefined;
+    return category(i)?.folds && /\d/.test(firstName(item))
+      ? firstName(item).replace(/\d+/g, "")
+      : likeness(item);
+  });
+  const standsApart = (i: number) =>
+    options.expanded.has(items[i].name) ||
+    options.selectedPath.has(items[i].name) ||
+    category(i)?.odd;
+  const describe = (members: number[]) => {
+    const count = members.reduce((sum, i) => sum + countOf(items[i]), 0);
+    const first = firstName(items[members[0]]);
+    const last = lastName(items[members[members.length - 1]]);
+    return { count, title: count > 1 ? rangeText(first, last) : first };
+  };
+
+  const entries: Entry[] = [];
+  const drawn = indices.filter((i) => visible[i]);
+  for (const alike of runsOf(drawn, (a, b) => kinds[a] !== undefined && kinds[a] === kinds[b])) {
+    const first = items[alike[0]];
+    // Two single ops take no more room than their stack.
+    const stacks = alike.length >= (first.kind === "scope" && first.leadOp ? 3 : 2);
+    const names = alike.map((i) => items[i].name);
+    const run = stacks ? { key: first.name, names, ...describe(alike) } : undefined;
+    const together = (a: number, b: number) =>
+      run !== undefined &&
+      !options.unfolded.has(run.key) &&
+      !standsApart(a) &&
+      !standsApart(b) &&
+      category(a) === category(b);
+    for (const members of runsOf(alike, together)) {
+      const mark = combineMarks(
+        members.map((i) => marks[i]),
+        legend,
+      );
+      entries.push({ item: items[members[0]], members, mark, run, ...describe(members) });
+    }
+  }
+  const hidden = indices.filter((i) => !visible[i]);
+  const unusedInputs = hidden.filter((i) => items[i].kind === "input").map((i) => items[i].name);
+  return { entries, hidden, unusedInputs };
+}
+
+/** Whether an entry shows its inside on the canvas. */
+export function isOpen(entry: Entry, page: Page, options: FoldOptions): boolean {
+  const { item } = entry;
+  if (item.kind !== "scope" || entry.members.length > 1) return false;
+  if (item.scopeKind === "body" && page.items.length === 2) return true;
+  if (!options.expanded.has(item.name)) return false;
+  if (!item.lead || !options.simplify || options.revealed.has(item.name)) return true;
+  const { selected, selectedPath } = options;
+  return selectedPath.has(item.name) && selected !== item.name && selected !== item.lead;
+}

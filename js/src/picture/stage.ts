@@ -1,0 +1,76 @@
+/** Keeps the scene in step with the state. */
+
+import { batch, signal } from "@preact/signals";
+import type { App } from "../app.ts";
+import { messageOf } from "../data/client.ts";
+import type { Intent } from "../state.ts";
+import { Layouter } from "./layouter.ts";
+import { canvasRuler } from "./ruler.ts";
+import { composeScene, type Scene } from "./scene.ts";
+import { planSheets } from "./sheets.ts";
+
+export interface Take {
+  scene: Scene;
+  /** Null until every page that it waits for has come. */
+  intent: Intent | null;
+}
+
+export class Stage {
+  readonly ruler = canvasRuler();
+  readonly take = signal<Take | null>(null);
+  /** The scene does not show the state yet. */
+  readonly behind = signal(true);
+  readonly failed = signal(false);
+  private readonly layouter: Layouter;
+  private turn = 0;
+
+  constructor(private readonly app: App) {
+    this.layouter = new Layouter(app.signal);
+    this.followPython();
+    app.watch(() => this.rebuild());
+  }
+
+  private followPython(): void {
+    const { traits, state } = this.app;
+    let reveals = -1;
+    this.app.watch(() => {
+      const name = traits.selected.peek();
+      if (reveals !== traits._reveals.value && name !== null)
+        state.intent.value = { kind: "reveal", name };
+      reveals = traits._reveals.peek();
+    });
+  }
+
+  private rebuild(): void {
+    const { app } = this;
+    const pages = app.pages.value;
+    const scope = app.traits.scope.value;
+    const options = app.foldOptions.value;
+    const intent = app.state.intent.value;
+    const turn = ++this.turn;
+    const root = pages?.get(scope);
+    this.behind.value = true;
+    this.failed.value = pages?.failed.has(scope) ?? false;
+    if (!pages || !root) return;
+
+    const { sheets, missing } = planSheets(root, (name) => pages.get(name), options, this.ruler);
+    const complete = missing.every((name) => pages.failed.has(name));
+    const jobs = sheets.map((sheet) => sheet.job);
+    this.layouter
+      .layout(jobs)
+      .then((layouts) => {
+        if (!layouts || turn !== this.turn) return;
+        batch(() => {
+          this.take.value = {
+            scene: composeScene(sheets, layouts),
+            intent: complete ? intent : null,
+          };
+          this.behind.value = !complete;
+        });
+      })
+      .catch((error) => {
+        this.failed.value = true;
+        app.report(`This scope could not be laid out: ${messageOf(error)}`);
+      });
+  }
+}

@@ -1,0 +1,197 @@
+/** What the kernel sends. graphwidget/widget/ is the other end. */
+
+export type Role = "stored" | "derived" | "shape" | "quantise";
+export type Trace = "none" | "inputs" | "outputs" | "both";
+export type Tone =
+  "none" | "red" | "amber" | "green" | "blue" | "purple" | "teal" | "pink" | "grey";
+export type Family =
+  "math" | "linear" | "normalise" | "activation" | "reduce" | "control" | "layout" | "quantise";
+
+export interface NodeItem {
+  kind: "op" | "input" | "parameter" | "constant";
+  name: string;
+  op: string;
+  family: Family;
+  /** Indices into the page's wires, in operand order. */
+  ins: number[];
+  outs: number[];
+  role?: Role;
+  /** -1 is unknown. */
+  parameters?: number;
+  /** Some of its wires were bundled away. */
+  partial?: boolean;
+}
+
+export interface ScopeItem {
+  kind: "scope";
+  name: string;
+  scopeKind: "name" | "aggregation" | "inferred" | "owner" | "body";
+  /** Equal for scopes of the same structure. */
+  signature: string;
+  children: number;
+  ops: number;
+  /** How many nodes in it are more than plumbing. */
+  drawn: number;
+  parameters: number;
+  /** The op that owns these bodies. */
+  op?: string;
+  /** The module's class. */
+  label?: string;
+  /** It stands for a run of identical scopes: first, last, count. */
+  span?: [string, string, number];
+  /** The widget grouped it to bound a page; the graph has no such scope. */
+  displayOnly?: boolean;
+  /** Its only real op. */
+  lead?: string;
+  leadOp?: string;
+  family?: Family;
+  /** The shape of its largest weight. */
+  weight?: string;
+}
+
+export type Item = NodeItem | ScopeItem;
+
+/** One tensor, or one node's control edges, on one page. */
+export interface Wire {
+  /** The same on every page. For a tensor, its id in the kernel. */
+  id: number;
+  /** The producer, however far away. */
+  node: string;
+  /** The item it comes from, or -1 from outside. */
+  from: number;
+  to: number[];
+  slot?: number;
+  op?: string;
+  dtype?: string | null;
+  shape?: string;
+  control?: boolean;
+  role?: Role;
+  /** How a weight or constant reads in its consumer. */
+  line?: string;
+  exits?: boolean;
+  /** Its name as an output of the whole graph. */
+  result?: string;
+  /** The targets that read only its shape. */
+  shapeOnly?: number[];
+  /** Further tensors with the same ends. */
+  more?: number;
+}
+
+export interface Page {
+  name: string;
+  items: Item[];
+  wires: Wire[];
+}
+
+export interface Snapshot {
+  title: string;
+  format: string;
+  metadata: Record<string, string>;
+  nodeCount: number;
+  sentCount: number;
+  ops: number;
+  parameters: number;
+  /** Every node and edge is in `pages`. */
+  whole: boolean;
+  pages: Page[];
+}
+
+export interface Category {
+  label: string;
+  tone: Tone;
+  glyph: string;
+  odd: boolean;
+  folds: boolean;
+  counted: boolean;
+  present: boolean;
+}
+
+export interface Legend {
+  title: string;
+  combine: "sum" | "max";
+  unit: "number" | "count" | "bytes";
+  low: number | null;
+  high: number | null;
+  log: boolean;
+  categories: Category[];
+  /** Wire ids to highlight. */
+  path: number[];
+}
+
+export interface Mark {
+  /** With categories, an index into them. */
+  value: number;
+  note?: string;
+  /** A sum that leaves out unknown parts. */
+  partial?: boolean;
+  counts?: Record<number, number>;
+}
+
+export interface PaintSnapshot {
+  legend: Legend;
+  pages: [string, (Mark | null)[]][];
+}
+
+export interface Info {
+  /** Goes up whenever answers may have changed. */
+  revision: number;
+  measures: [name: string, label: string][];
+  hasRun: boolean;
+  features: Record<string, unknown>;
+}
+
+export type Cell = string | number | boolean | null;
+export type Row = Record<string, Cell>;
+
+export interface TableData<R = Row> {
+  rows: R[];
+  total: number;
+}
+
+export type Params = Record<string, unknown>;
+
+export interface TraitValues {
+  selected: string | null;
+  expanded: string[];
+  scope: string;
+  query: string;
+  trace: Trace;
+  depth: number;
+  step: number | null;
+  process_rank: number | null;
+  simplify: boolean;
+  color: string;
+  device: string | null;
+  theme: "auto" | "light" | "dark";
+  height: number;
+  /** Packed `Snapshot`. */
+  _snapshot: string;
+  /** Packed `PaintSnapshot`, or empty when colour follows the op. */
+  _paint: string;
+  /** Packed answers by request, for when there is no kernel. */
+  _answers: string;
+  _info: Info;
+  /** Goes up when Python asks to bring the selection into view. */
+  _reveals: number;
+}
+
+export const TRAIT_NAMES = [
+  "selected",
+  "expanded",
+  "scope",
+  "query",
+  "trace",
+  "depth",
+  "step",
+  "process_rank",
+  "simplify",
+  "color",
+  "device",
+  "theme",
+  "height",
+  "_snapshot",
+  "_paint",
+  "_answers",
+  "_info",
+  "_reveals",
+] as const satisfies readonly (keyof TraitValues)[];
