@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from dataclasses import dataclass, replace
@@ -14,7 +15,6 @@ from graphwidget.devices.op_names import read_op_name
 from graphwidget.devices.shape import DeviceShape
 from graphwidget.devices.table import shape_columns
 from graphwidget.devices.xla_notation import read_xla_shape
-from graphwidget.formats.source import decode_text
 from graphwidget.graph import tables
 from graphwidget.graph.errors import FormatError, GraphError, InvalidArgumentError
 from graphwidget.graph.naming import UniqueNames
@@ -108,22 +108,23 @@ def _text(source: object) -> str:
         source = f"{source}\n"
     elif isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
         source = Path(source).expanduser().read_bytes()
-    if isinstance(source, str):
-        source = source.encode(errors="replace")
-    if not isinstance(source, bytes):
+    if isinstance(source, bytes):
+        wide = source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        source = source.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    if not isinstance(source, str):
         raise InvalidArgumentError(
             f"read_memory_report takes text, a path or an exception, not {type(source).__name__}."
         )
-    text = decode_text(source).replace("\xa0", " ")
+    text = source.replace("\r", "\n").replace("\xa0", " ")
     if "\\n     Shape:" in text or "\\n\\t\\tSize:" in text:  # the repr of the message, or JSON
         text = text.replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"')
     return text
 
 
 def _is_path(text: str) -> bool:
-    if not text or len(text) > 255 * 4 or any(mark in text for mark in ("\n", "\0", "Size:")):
+    if not 0 < len(text) < 4096 or any(mark in text for mark in ("\n", "\0", "Size:")):
         return False
-    return " " not in text or os.path.exists(text) or bool(re.search(r"\.\w{2,4}$", text))  # noqa: PTH110
+    return " " not in text or "/" in text or bool(re.search(r"\.\w{2,4}$", text))
 
 
 def _describe(entry: str) -> tuple[str | None, dict[str, str | None]]:

@@ -28,13 +28,11 @@ if TYPE_CHECKING:
 
 # For formats that do not say which values own a buffer.
 _ALIASES = frozenset(
-    "Identity IdentityN StopGradient PreventGradient ReadVariableOp Enter Exit NextIteration "
-    "Switch Merge Load Depend MakeTuple TupleGetItem Return NetOutput stop_gradient".split()
+    ["Identity", "IdentityN", "StopGradient", "PreventGradient", "ReadVariableOp", "Enter", "Exit", "NextIteration", "Switch", "Merge", "Load", "Depend", "MakeTuple", "TupleGetItem", "Return", "NetOutput", "stop_gradient"]
 )
 # These are views of a dense array, but a copy where the layout pads.
 _RESHAPES = frozenset(
-    "Reshape Squeeze Unsqueeze Flatten ExpandDims RESHAPE SQUEEZE EXPAND_DIMS reshape squeeze "
-    "expand_dims".split()
+    ["Reshape", "Squeeze", "Unsqueeze", "Flatten", "ExpandDims", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "reshape", "squeeze", "expand_dims"]
 )
 
 
@@ -88,9 +86,10 @@ def place_tensors(
         dtype, shape = columns.types[type_code]
         shapes.append(_place(TensorType(dtype, bind(shape, sizes or {})), said, device))
     code_column, owns = np.array(codes, dtype=np.int64), np.array(stated, dtype=np.int8)
-    dense = np.array([not found.blocks for found in shapes], dtype=bool)[code_column]
-    aliases = _aliases(columns, tensors, dense)
-    return Placement(tensors, code_column, shapes, np.where(owns < 0, ~aliases, owns > 0))
+    if (owns < 0).any():
+        dense = np.array([not found.blocks for found in shapes], dtype=bool)[code_column]
+        owns = np.where(owns < 0, ~_aliases(columns, tensors, dense), owns)
+    return Placement(tensors, code_column, shapes, owns > 0)
 
 
 _NOTHING_SAID = _Said(None, None, None, None, None, None)

@@ -1,0 +1,27 @@
+"""JAX's jaxprs, and its traced, lowered and compiled functions."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from graphwidget.formats.registry import Format
+from graphwidget.graph.columns import Columns
+
+
+def _accepts(source: object) -> bool:
+    if "jax" not in sys.modules or not type(source).__module__.startswith("jax."):
+        return False
+    stages = sys.modules["jax"].stages
+    return type(source).__name__ in ("Jaxpr", "ClosedJaxpr") or isinstance(
+        source, (stages.Traced, stages.Lowered, stages.Compiled)
+    )
+
+
+def _convert(source: Any) -> Columns:
+    from graphwidget.formats.jax.stages import read_stage
+
+    return read_stage(source)
+
+
+FORMATS = (Format("jax", "JAX", accepts=_accepts, convert=_convert),)
