@@ -99,6 +99,7 @@ def make_recorder(framework: str, source: Any, plan: Plan) -> Recorder:
 
 
 def process_count() -> int:
+    """How many processes `torch.distributed` has joined."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_world_size())

@@ -56,7 +56,7 @@ class Session:
         if self._entered:
             raise InvalidArgumentError("A recording can be entered once. Call gw.record again.")
         self._entered = True
-        rank, max_bytes = frameworks.process_rank(), self._plan.max_bytes
+        rank, max_bytes = self._recorder.process_rank, self._plan.max_bytes
         if self._folder is None:
             self._log = Log(None, max_bytes)
         else:
@@ -100,7 +100,7 @@ class Session:
         self._monitor.finish()
 
     def _write_notes(self) -> None:
-        self._log.set_notes(list(dict.fromkeys([*self._recorder.notes, *self._notes])))
+        self._log.notes = list(dict.fromkeys([*self._recorder.notes, *self._notes]))
 
     def steps(self, iterable: Iterable[T]) -> Iterator[T]:
         # A loop left early leaves its step open: only `__exit__` can tell an error from a break.

@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import errno
 import os
+from pathlib import Path
 
 from graphwidget.graph.errors import FormatError
 from graphwidget.runs.run import Run
 from graphwidget.runs.storage.folder import MARKER, folder_of, is_run, open_logs
+
+
+def _is_dump(folder: Path) -> bool:
+    return (folder / "execution_order").is_dir() or any(folder.glob("rank_[0-9]*"))
+
+
+def is_run_folder(path: str | os.PathLike[str]) -> bool:
+    folder = folder_of(path)
+    return is_run(folder) or _is_dump(folder)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
@@ -21,7 +31,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
         )
     if is_run(folder):
         return Run(open_logs(folder))
-    if folder.name.startswith("rank_") or any(folder.glob("rank_[0-9]*")):
+    if _is_dump(folder):
         from graphwidget.runs.mindspore_dump import open_dump
 
         return open_dump(folder)

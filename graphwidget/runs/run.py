@@ -59,6 +59,7 @@ class Run(Showable):
         self.driver: Driver | None = None
         self.unrecorded_error: RunError | None = None  # raised outside any recorded step
         self._listeners: dict[object, Callable[[], None]] = {}
+        self._with_attrs: tuple[int, Graph] | None = None  # a step's graph with its own attributes
 
     @classmethod
     def of(cls, *steps: Step, notes: Iterable[str] = ()) -> Run:
@@ -151,11 +152,14 @@ class Run(Showable):
         found = self._step_or_none(step)
         if not found.attrs:
             return found.graph
+        if self._with_attrs is not None and self._with_attrs[0] == found.number:
+            return self._with_attrs[1]
         columns = found.graph.columns
         details = MappedDetails(columns.details, range(len(columns)), range(columns.tensor_count))
-        for node, attrs in found.attrs.items():
-            details.stored_attrs[node] = {**columns.details.attrs(node), **attrs}
-        return Graph(dataclasses.replace(columns, details=details))
+        details.stored_attrs.update(found.attrs)
+        graph = Graph(dataclasses.replace(columns, details=details))
+        self._with_attrs = found.number, graph
+        return graph
 
     def stats(self, step: int | None = None) -> pd.DataFrame:
         """Statistics of every tensor. `min` to `std` are over finite values."""

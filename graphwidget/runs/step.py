@@ -81,7 +81,7 @@ class Step:
     stats: NDArray[np.void]  # a STATS row per tensor id
     values: Mapping[int, NDArray[Any]] = field(default_factory=dict)  # by tensor id; may be lazy
     roles: Roles = field(default_factory=Roles)
-    # Attributes by node id that differ from the graph's, such as Adam's step size.
+    # All attributes of each node where some differ from the graph's, such as Adam's step size.
     attrs: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     error: RunError | None = None
     hits: list[Hit] = field(default_factory=list)

@@ -21,11 +21,10 @@ def toy_graph(shape):
 class ToyRecorder:
     """Computes relu(x * weight), with a weight of one more than the step's number."""
 
-    process_rank = 0
-
     def __init__(self, plan):
         self.plan, self.notes, self.started = plan, ["A toy."], False
         self.number = self.step = self.graph = None
+        self.process_rank = frameworks.process_rank()
 
     def start(self):
         self.started = True
@@ -53,7 +52,7 @@ class ToyRecorder:
         phases = np.array([0, 0, 0, 0, Phase.BACKWARD], dtype=np.int8)
         roles = Roles(phases, outputs=[3], gradients={1: 4}, forward_of={4: 2})
         self.step = measure_step(self.number, self.graph, dict(enumerate(arrays)), self.plan, roles)
-        self.step.attrs = {2: {"step_size": 0.5 * self.number}}
+        self.step.attrs = {2: {"fill": -np.inf, "step_size": 0.5 * self.number}}
         return arrays[3]
 
 

@@ -19,8 +19,8 @@ class Signature:
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Copies of the arguments by input name. They come in order, by keyword, or in one dict."""
-        if len(args) == 1 and isinstance(args[0], Mapping) and not self._takes_a_map():
-            args, kwargs = (), {**args[0], **kwargs}
+        if len(args) == 1 and isinstance(named := args[0], Mapping) and not self._takes_a_map():
+            args, kwargs = [], {**named, **kwargs}
         problems = [f"there is no input {name!r}" for name in kwargs if name not in self._known]
         if len(args) > len(self._required):
             problems.append(f"{len(args)} were given for {len(self._required)}")

@@ -25,6 +25,12 @@ def nested_graphs(root: GraphProto | FunctionProto) -> Iterator[GraphProto | Fun
                 graphs += [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def _all_graphs(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
+    yield from nested_graphs(model.graph)
+    for function in model.functions:
+        yield from nested_graphs(function)
+
+
 def names_read(root: GraphProto | FunctionProto) -> set[str]:
     names: set[str] = set()
     for graph in nested_graphs(root):
@@ -36,22 +42,18 @@ def names_read(root: GraphProto | FunctionProto) -> set[str]:
 
 def is_random(model: ModelProto) -> bool:
     return any(
-        node.op_type.startswith(_RANDOM_OPS)
-        for root in (model.graph, *model.functions)
-        for graph in nested_graphs(root)
-        for node in graph.node
+        node.op_type.startswith(_RANDOM_OPS) for graph in _all_graphs(model) for node in graph.node
     )
 
 
 def embed_weights(model: ModelProto, weights: Weights) -> None:
     """The reader leaves large tensors in their files; this brings them into the message."""
     tensors: list[TensorProto] = []
-    for root in (model.graph, *model.functions):
-        for graph in nested_graphs(root):
-            tensors += graph.initializer if isinstance(graph, GraphProto) else ()
-            for node in graph.node:
-                for attribute in node.attribute:
-                    tensors += [attribute.t] if attribute.HasField("t") else attribute.tensors
+    for graph in _all_graphs(model):
+        tensors += graph.initializer if isinstance(graph, GraphProto) else ()
+        for node in graph.node:
+            for attribute in node.attribute:
+                tensors += [attribute.t] if attribute.HasField("t") else attribute.tensors
     for tensor in tensors:
         if tensor.data_location == TensorProto.EXTERNAL:
             tensor.CopyFrom(weights.whole(tensor))

@@ -13,6 +13,7 @@ from graphwidget.graph.draft import Kind
 from graphwidget.graph.graph import Graph
 from graphwidget.graph.tensor_type import TensorType, dtype_name
 from graphwidget.recorders.contract import Plan
+from graphwidget.recorders.frameworks import process_rank
 from graphwidget.recorders.keeping import measure_step
 from graphwidget.recorders.onnx_runtime import engine
 from graphwidget.recorders.onnx_runtime.agreement import disagreement
@@ -31,10 +32,9 @@ _NAMED_OWNERS = 3
 
 
 class OnnxRecorder:
-    process_rank = 0
-
     def __init__(self, source: Any, plan: Plan) -> None:
         self._model, self._plan = Model(source), plan
+        self.process_rank = process_rank()
         self._graph = self._model.graph
         self._notes: dict[str, str] = {}  # by topic, so that they do not pile up over steps
         self._number: int | None = None
@@ -93,8 +93,8 @@ class OnnxRecorder:
                 self._notes.setdefault(
                     "untouched",
                     f"Untouched, with ONNX Runtime's optimisations on, the output {name!r} differs "
-                    f"from the recorded one {how} (step {self._number}). Suspect a fusion or "
-                    "another optimisation. run.result holds the untouched outputs.",
+                    f"from the recorded one {how} (step {self._number}). Either an optimisation "
+                    "is faulty or the model amplifies rounding. run.result is the untouched one.",
                 )
         return untouched
 
@@ -131,6 +131,7 @@ class OnnxRecorder:
         idle = np.zeros(len(columns), dtype=bool)
         idle[list(trace.not_run)] = True
         not_run = idle[columns.tensor_node] & (columns.kind[columns.tensor_node] != Kind.PARAMETER)
+        not_run |= np.array([not name for name in columns.tensor_names], dtype=bool)  # optional
         stats[not_run] = blank_stats(1)
         stats["status"][not_run] = Status.NOT_RUN
         arrays, seen = {}, {}
@@ -141,7 +142,7 @@ class OnnxRecorder:
                 if not (constant and stats["status"][tensor] == Status.KEPT):
                     arrays[tensor] = value
             elif isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
-                stats[tensor] = measure(np.concatenate([*map(np.ravel, value)] or [[]]))
+                stats[tensor] = measure(np.concatenate([*map(np.ravel, value)] or [np.zeros(0)]))
         held = sum(value.nbytes for call in self._calls for value in call.values.values())
         plan = dataclasses.replace(self._plan, max_bytes=self._plan.max_bytes - held)
         step = measure_step(number, self._typed(seen), arrays, plan, stats=stats)

@@ -124,7 +124,7 @@ def save_stores(stores: Mapping[int, Store], folder: Path, *, overwrite: bool) -
         _write_marker(fresh, len(stores))
         for rank, store in stores.items():
             log = _new_log(fresh, rank)
-            log.set_notes(store.notes)
+            log.notes = store.notes
             for number in progress(store.numbers(), "Saving steps"):
                 log.append(store.step(number))
         if folder.exists():

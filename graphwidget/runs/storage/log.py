@@ -65,7 +65,8 @@ class Log(Store):
         with decoding(self.folder):
             return [str(note) for note in json.loads(path.read_bytes())]
 
-    def set_notes(self, notes: Sequence[str]) -> None:
+    @notes.setter
+    def notes(self, notes: Sequence[str]) -> None:
         if self.folder is not None and list(notes) != self._notes:
             write_atomically(self.folder / "notes.json", json.dumps(list(notes)))
         self._notes = list(notes)

@@ -1,0 +1,197 @@
+"""A run in the widget: its steps and ranks, statistics, colourings, and following a recording."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphwidget.graph.errors import InvalidArgumentError
+from graphwidget.graph.tensor_type import shape_text
+from graphwidget.runs.run import Run
+from graphwidget.runs.step import Step
+from graphwidget.widget import wire
+from graphwidget.widget.features import Feature, Handler, Subject
+from graphwidget.widget.paint import Measure, Paint
+from graphwidget.widget.tensors import trends
+from graphwidget.widget.tensors.measures import OFF_SCALE, RUN_MEASURES, RunMeasure
+from graphwidget.widget.view import View
+from graphwidget.widget.wire import Json, param
+
+# Up to this many tensors, statistics go with each update, since a running cell answers no request.
+_PUSHED_TENSORS, _EXPORTED_TENSORS = 8_000, 100_000
+_PUSHED_POINTS, _ASKED_POINTS = 24, 120
+_UPDATE_SECONDS = 0.4
+_UPDATE_SHARE = 0.1  # of the recording's time, at most
+
+
+def _shown(view: View) -> tuple[Run, Step] | None:
+    """The step that is drawn. A recording may have gone on to one with another graph."""
+    run = view.run
+    if run is None or not run.store.numbers():
+        return None
+    step = run.step_at(view.step)
+    if step.graph.columns.names == view.graph.columns.names:
+        view.cache["run.step"] = step.number
+        return run, step
+    number = view.cache.get("run.step")
+    if number is None or number not in run.store.numbers():
+        return None
+    step = run.step_at(number)
+    return (run, step) if step.graph.columns.names == view.graph.columns.names else None
+
+
+def _required(view: View) -> tuple[Run, Step]:
+    if (shown := _shown(view)) is None:
+        raise InvalidArgumentError("No step has been recorded. Use gw.capture or gw.record.")
+    return shown
+
+
+def _rows(view: View, params: Json) -> Json:
+    run, _ = _required(view)
+    step = run.step_at(param(params, "step", int))
+    names = [str(name) for name in param(params, "names", list)[: wire.MAX_ROWS]]
+    found = trends.tensor_rows(run, step, names, _ASKED_POINTS)
+    trends.add_distributions(run, step, found["rows"])
+    return found
+
+
+def _layers(view: View, params: Json) -> Json:
+    measure = RUN_MEASURES.get(param(params, "measure", str))
+    scope = view.picture.place(param(params, "scope", str)).scope
+    if measure is None or scope < 0:
+        raise InvalidArgumentError(f"Give a scope, and one of {', '.join(RUN_MEASURES)}.")
+    return trends.layer_map(*_required(view), view.picture, scope, measure)
+
+
+def _all_rows(run: Run, step: Step) -> Json:
+    columns = step.graph.columns
+    names = columns.name_tensors(np.arange(columns.tensor_count))
+    return trends.tensor_rows(run, step, names, _PUSHED_POINTS)
+
+
+def _stretches(numbers: Sequence[int]) -> list[list[int]]:
+    """Step numbers as [first, stride, count]; `every` makes them one such stretch."""
+    found: list[list[int]] = []
+    for number in numbers:
+        if found and found[-1][2] == 1:
+            found[-1][1:] = number - found[-1][0], 2
+        elif found and number == found[-1][0] + found[-1][1] * found[-1][2]:
+            found[-1][2] += 1
+        else:
+            found.append([number, 1, 1])
+    return found
+
+
+def _error(run: Run, step: Step | None) -> Json | None:
+    if (error := step.error if step and step.error else run.unrecorded_error) is None:
+        return None
+    inputs = []
+    if step is not None and error.node is not None and error.node in step.graph:
+        columns = step.graph.columns
+        for tensor in columns.operands[step.graph.lookup.place(error.node).node][:8]:
+            if tensor >= 0:
+                dtype, shape = columns.tensor_type(tensor)
+                inputs.append(f"{dtype or '?'} {shape_text(shape)}".strip())
+    kind, text = type(error.exception).__name__, str(error.exception)[:1000]
+    return {"node": error.node, "kind": kind, "text": text, "inputs": inputs}
+
+
+def _paint(view: View, measure: RunMeasure) -> Paint:
+    count, title = len(view.graph.columns), measure.label.capitalize()
+    if (shown := _shown(view)) is None:
+        return Paint(title, np.full(count, np.nan))
+    nodes, tensors = measure.links(shown[1])
+    values = measure.combined(nodes, shown[1].stats[tensors], count)
+    if measure.combine == "sum":
+        values[view.graph.columns.first_output < 0] = 0
+        return Paint(title, values, "sum", "count")
+    huge = np.flatnonzero(np.isfinite(values) & (values > OFF_SCALE))
+    notes = {int(node): f"{values[node]:.2g}" for node in huge}
+    values[huge] = np.inf
+    return Paint(title, values, notes=notes)
+
+
+class _Follower:
+    """Runs on the recording thread, so it limits both how often and how long it holds it up."""
+
+    def __init__(self, view: View, run: Run) -> None:
+        self._view, self._run, self._next = view, run, 0.0
+        self.stop = run.subscribe(self._update)
+
+    def _update(self) -> None:
+        start, run = time.monotonic(), self._run
+        if run.recording and start < self._next:
+            return
+        try:
+            failed = None if run.recording or self._view.step is not None else run.error
+            self._view.refresh(answers=not run.recording, selected=failed and failed.node)
+        except Exception as error:  # a fault in the view must not end the user's training
+            self.stop()
+            warnings.warn(f"The widget has stopped following the run: {error!r}", stacklevel=1)
+        end = time.monotonic()
+        self._next = end + max(_UPDATE_SECONDS, (end - start) / _UPDATE_SHARE)
+
+
+class RunFeature(Feature):
+    name = "run"
+
+    def handlers(self) -> Mapping[str, Handler]:
+        return {"run.rows": _rows, "run.layers": _layers}
+
+    def subject(self, shown: object) -> Subject | None:
+        return Subject(shown, run=shown) if isinstance(shown, Run) else None
+
+    def defaults(self, view: View) -> Json:
+        error = shown[1].error if (shown := _shown(view)) else None
+        return {"selected": error.node} if error and error.node in view.graph else {}
+
+    def info(self, view: View) -> Json | None:
+        run, whole = view.run, view.subject.run
+        if run is None or whole is None:
+            return None
+        step = shown[1] if (shown := _shown(view)) else None
+        small = step is not None and len(step.stats) <= _PUSHED_TENSORS
+        return {
+            "step": step and step.number,
+            "steps": _stretches(run.store.numbers()),
+            "rank": run.process_ranks[0],
+            "ranks": whole.process_ranks,
+            "recording": whole.recording,
+            "notes": [note[:1000] for note in run.notes[:20]],
+            "error": _error(run, step),
+            "measures": [[name, m.label] for name, m in self.measures(view).items()],
+            "rows": wire.pack(_all_rows(run, step)) if step and small else "",
+        }
+
+    def measures(self, view: View) -> Mapping[str, Measure]:
+        if view.run is None:
+            return {}
+        return {
+            name: Measure(measure.label, partial(_paint, view, measure))
+            for name, measure in RUN_MEASURES.items()
+        }
+
+    def stored_answers(self, view: View, *, export: bool, values: bool) -> dict[str, Any]:
+        if not export or (shown := _shown(view)) is None:
+            return {}
+        answers = {}
+        if len(shown[1].stats) <= _EXPORTED_TENSORS:
+            rows = answers[wire.answer_key("run.all_rows", {})] = _all_rows(*shown)
+            if values:
+                trends.add_distributions(*shown, rows["rows"])
+        for name in RUN_MEASURES:
+            params = {"scope": "", "measure": name}
+            answers[wire.answer_key("run.layers", params)] = _layers(view, params)
+        return answers
+
+    def attach(self, view: View) -> Callable[[], None] | None:
+        run = view.subject.run
+        return _Follower(view, run).stop if run is not None and run.recording else None
+
+
+FEATURE = RunFeature()

@@ -1,0 +1,1 @@
+"""What the panels show of tensors: their values, and their statistics over steps."""

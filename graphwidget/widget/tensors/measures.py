@@ -1,0 +1,103 @@
+"""What a run's statistics say about each node: its peak, non-finite count and gradient size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph.adjacency import Ints, ints
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.tensor_type import is_float
+from graphwidget.graph.traversal import reach
+from graphwidget.runs.statistics import non_finite, peak
+from graphwidget.runs.step import Phase, Step
+from graphwidget.widget.paint import Floats
+
+# A mask filled with a float type's lowest value would flatten the rest of a colour scale.
+OFF_SCALE = 1e30
+
+
+@dataclass(frozen=True)
+class RunMeasure:
+    label: str
+    links: Callable[[Step], tuple[Ints, Ints]]  # (node, a tensor that counts for it)
+    value: Callable[[NDArray[np.void]], Floats]  # of a tensor, NaN if unknown
+    combine: Literal["sum", "max"] = "max"
+
+    def combined(self, groups: Ints, stats: NDArray[np.void], count: int) -> Floats:
+        """A value for each of `count` groups, from the statistics of the tensors in them."""
+        values, totals = self.value(stats), np.full(count, np.nan)
+        np.fmax.at(totals, groups, values)
+        if self.combine == "sum":
+            sums = np.bincount(groups, np.nan_to_num(values), count)
+            totals = np.where(np.isnan(totals), np.nan, sums)
+        return totals
+
+
+def _inexact(columns: Columns) -> NDArray[np.bool_]:
+    """Token ids and shapes say nothing about the size of activations."""
+    kinds = [is_float(d) or (d or "complex").startswith("complex") for d, _ in columns.types]
+    return np.array(kinds, dtype=bool)[columns.type_code]
+
+
+def _outputs(step: Step) -> tuple[Ints, Ints]:
+    columns = step.graph.columns
+    return columns.tensor_node, np.arange(columns.tensor_count)
+
+
+def _float_outputs(step: Step) -> tuple[Ints, Ints]:
+    tensors = np.flatnonzero(_inexact(step.graph.columns))
+    return step.graph.columns.tensor_node[tensors], tensors
+
+
+def _gradients(step: Step) -> tuple[Ints, Ints]:
+    """A parameter has its gradient. A backward op's results count for it and its forward op."""
+    columns, roles = step.graph.columns, step.roles
+    nodes, tensors = _float_outputs(step)
+    phases = np.zeros(len(columns)) if roles.phases is None else roles.phases
+    backward = phases[nodes] == Phase.BACKWARD
+    nodes, tensors = nodes[backward], tensors[backward]
+    forward = ints([roles.forward_of.get(node, -1) for node in nodes.tolist()])
+    # A backward op may only transpose a saved activation, so one counts if a gradient feeds it.
+    real = _fed_by_gradients(step)[nodes]
+    linked = real & (forward >= 0)
+    return (
+        np.concatenate([nodes[real], forward[linked], ints(list(roles.gradients))]),
+        np.concatenate([tensors[real], tensors[linked], ints(list(roles.gradients.values()))]),
+    )
+
+
+def _fed_by_gradients(step: Step) -> NDArray[np.bool_]:
+    columns, roles = step.graph.columns, step.roles
+    fed = np.ones(len(columns), dtype=bool)
+    if roles.losses and roles.phases is not None:
+        readers = columns.users.gather(ints(roles.losses))[1]
+        if seeds := readers[roles.phases[readers] == Phase.BACKWARD].tolist():
+            fed[:] = False
+            fed[seeds] = fed[reach(columns.successors, seeds)[0]] = True
+    return fed
+
+
+def _unless_broken(values: Floats, stats: NDArray[np.void]) -> Floats:
+    """A tensor with no finite value is beyond any scale, not unknown."""
+    return np.where(np.isnan(values) & (non_finite(stats) > 0), np.inf, values)
+
+
+def _count(stats: NDArray[np.void]) -> Floats:
+    counts = non_finite(stats)
+    return np.where(counts < 0, np.nan, counts)
+
+
+RUN_MEASURES = {
+    "peak": RunMeasure("peak", _float_outputs, lambda stats: _unless_broken(peak(stats), stats)),
+    "non_finite": RunMeasure("non-finite count", _outputs, _count, "sum"),
+    "gradient": RunMeasure(
+        "gradient size",
+        _gradients,
+        lambda stats: _unless_broken(np.hypot(stats["mean"], stats["std"]), stats),
+    ),
+}

@@ -1,0 +1,178 @@
+"""Answers for the array viewer: an overview of one slice, and its numbers a tile at a time."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph.errors import InvalidArgumentError
+from graphwidget.graph.tensor_type import dtype_name, shape_text
+from graphwidget.runs.statistics import is_numeric, measure, widen
+from graphwidget.runs.step import STATS
+from graphwidget.widget.features import Handler
+from graphwidget.widget.tensors.slicing import default_slice, take_plane
+from graphwidget.widget.view import View
+from graphwidget.widget.wire import Json, answer_key, cell, param
+
+# Gives the array that a request's parameters name.
+ArraySource: TypeAlias = Callable[[View, Json], NDArray[Any]]
+
+TILE_ROWS, TILE_COLUMNS = 32, 16
+_HEAT_ROWS, _HEAT_COLUMNS = 128, 256
+_BINS = 41
+_CHUNK = 1 << 18
+_LONGEST_TEXT = 200
+# A shade is 0 to 252 along the scale, or one of these.
+_TOP_SHADE, _NAN, _POSITIVE_INFINITY, _NEGATIVE_INFINITY = 252, 253, 254, 255
+
+
+def reals(array: NDArray[Any]) -> NDArray[np.float64]:
+    wide = widen(array)
+    return np.where(np.isnan(wide), np.nan, np.abs(wide)) if wide.dtype.kind == "c" else wide
+
+
+def histogram(array: NDArray[Any], low: float, high: float, bins: int) -> list[int]:
+    """Counts of the finite values, which lie from `low` to `high`."""
+    counts, flat = np.zeros(bins, dtype=np.int64), array.ravel(order="K")
+    for start in range(0, flat.size, _CHUNK):
+        values = reals(flat[start : start + _CHUNK])
+        places = _shares(values[np.isfinite(values)], low, high) * bins
+        counts += np.bincount(places.astype(np.intp).clip(0, bins - 1), minlength=bins)
+    return list(map(int, counts))
+
+
+def _shares(values: NDArray[np.float64], low: float, high: float) -> NDArray[np.float64]:
+    """From 0 at `low` to 1 at `high`. Halving first keeps float64's whole range finite."""
+    width = high / 2 - low / 2
+    with np.errstate(all="ignore"):
+        return (values / 2 - low / 2) / width if width > 0 else np.full(values.shape, 0.5)
+
+
+def stats_json(row: np.void) -> Json:
+    """Unknown statistics are left out."""
+    found = {name: cell(row[name]) for name in ("min", "max", "mean", "std")}
+    for key in ("nan", "pos_inf", "neg_inf", "zero"):
+        found[key] = None if row[f"{key}_count"] < 0 else int(row[f"{key}_count"])
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def _pooled(plane: NDArray[Any]) -> NDArray[np.float64]:
+    """Each cell is the most extreme value of its block, so that no NaN or spike hides."""
+    edges = [
+        np.linspace(0, size, min(size, most) + 1).astype(np.intp)
+        for size, most in zip(plane.shape, (_HEAT_ROWS, _HEAT_COLUMNS), strict=True)
+    ]
+    cells = np.zeros((len(edges[0]) - 1, len(edges[1]) - 1))
+    for row, (start, end) in enumerate(zip(edges[0], edges[0][1:], strict=False)):
+        band = reals(plane[start:end])
+        lows = np.minimum.reduceat(band.min(axis=0), edges[1][:-1])
+        highs = np.maximum.reduceat(band.max(axis=0), edges[1][:-1])
+        cells[row] = np.where(-lows > highs, lows, highs)
+    return cells
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value[:_LONGEST_TEXT].decode(errors="replace")
+    return str(value)[:_LONGEST_TEXT]
+
+
+class Plane:
+    """One slice of an array."""
+
+    def __init__(self, array: NDArray[Any], text: str) -> None:
+        self.array, self._numeric = array, is_numeric(array)
+        self._stats: np.void = np.array([measure(array)], dtype=STATS)[0]
+        self._text = text if text.strip() else default_slice(array.shape, self._first_fault())
+        self._plane, self._rows, self._columns = take_plane(array, self._text)
+
+    def _first_fault(self) -> tuple[int, ...] | None:
+        for key, test in (("nan_count", np.isnan), ("pos_inf_count", np.isinf)):
+            if self._stats[key] > 0 and self.array.ndim > 2:
+                first = np.unravel_index(np.argmax(test(self.array)), self.array.shape)
+                return tuple(map(int, first))
+        return None
+
+    @cached_property
+    def _heat(self) -> NDArray[np.float64]:
+        return _pooled(self._plane) if self._numeric and self._plane.size else np.zeros((0, 0))
+
+    @cached_property
+    def _scale(self) -> tuple[float, float]:
+        """Centred on zero if the slice has both signs."""
+        low, high = measure(self._plane)[:2]
+        return (-max(-low, high), max(-low, high)) if low < 0 < high else (low, high)
+
+    def _shades(self, values: NDArray[np.float64]) -> str:
+        shares = np.nan_to_num(_shares(values, *self._scale)).clip(0, 1)
+        shades = np.select(
+            [np.isnan(values), values == np.inf, values == -np.inf],
+            [_NAN, _POSITIVE_INFINITY, _NEGATIVE_INFINITY],
+            np.rint(shares * _TOP_SHADE),
+        )
+        return base64.b64encode(shades.astype(np.uint8).tobytes()).decode()
+
+    def overview(self) -> Json:
+        low, high = float(self._stats["min"]), float(self._stats["max"])
+        return {
+            "dtype": dtype_name(self.array.dtype),
+            "shape": shape_text(self.array.shape),
+            "slice": self._text,
+            "rows": [self._rows.start, self._rows.step, len(self._rows)],
+            "columns": [self._columns.start, self._columns.step, len(self._columns)],
+            "stats": stats_json(self._stats),
+            "histogram": histogram(self.array, low, high, _BINS) if low <= high else [],
+            "scale": list(map(cell, self._scale)),
+            "heat": {"size": self._heat.shape, "shades": self._shades(self._heat)},
+        }
+
+    def tiles(self) -> Iterator[tuple[int, int]]:
+        """Nearest to the top left corner first."""
+        rows, columns = -(-len(self._rows) // TILE_ROWS), -(-len(self._columns) // TILE_COLUMNS)
+        for distance in range(rows + columns - 1):
+            for row in range(max(0, distance - columns + 1), min(rows, distance + 1)):
+                yield row, distance - row
+
+    def tile(self, row: int, column: int) -> Json:
+        """Numbers go as text, which holds any dtype exactly."""
+        if min(row, column) < 0:
+            raise InvalidArgumentError(f"Tiles count from 0; got {row}, {column}.")
+        top, left = row * TILE_ROWS, column * TILE_COLUMNS
+        window = self._plane[top : top + TILE_ROWS, left : left + TILE_COLUMNS]
+        return {
+            "cells": [[_text(value) for value in line] for line in window],
+            "shades": self._shades(reals(window)) if self._numeric else "",
+        }
+
+
+def viewer_handlers(kind: str, source: ArraySource) -> dict[str, Handler]:
+    """What `ArrayViewer` asks for, given this `kind` and the parameters that `source` reads."""
+
+    def plane(view: View, params: Json) -> Plane:
+        named = {key: value for key, value in params.items() if key not in ("row", "column")}
+        key = (answer_key(kind, named), view.process_rank, view.picture)
+        # One slice is remembered, so that scrolling does not read the tensor again.
+        if view.cache.get("viewer", (None,))[0] != key:
+            view.cache["viewer"] = key, Plane(source(view, params), param(params, "slice", str))
+        found: Plane = view.cache["viewer"][1]
+        return found
+
+    def tile(view: View, params: Json) -> Json:
+        return plane(view, params).tile(param(params, "row", int), param(params, "column", int))
+
+    return {kind: lambda view, params: plane(view, params).overview(), f"{kind}.tile": tile}
+
+
+def stored_views(kind: str, params: Mapping[str, Any], array: NDArray[Any], tiles: int) -> Json:
+    """The answers that show an array's default slice with no kernel."""
+    plane, params = Plane(array, ""), {**params, "slice": ""}
+    answers = {answer_key(kind, params): plane.overview()}
+    for _, (row, column) in zip(range(tiles), plane.tiles(), strict=False):
+        key = answer_key(f"{kind}.tile", {**params, "row": row, "column": column})
+        answers[key] = plane.tile(row, column)
+    return answers
