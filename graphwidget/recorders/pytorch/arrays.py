@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from graphwidget.graph.tensor_type import dtype_name, numpy_dtype
+from graphwidget.formats.pytorch.conventions import numpy_holds
 
 # What PyTorch raises for a dtype, layout or device that lacks an op.
 UNSUPPORTED = (RuntimeError, TypeError)
-_SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -74,23 +69,9 @@ def copy_of(tensor: torch.Tensor) -> torch.Tensor | None:
     """A dense copy on the same device, or None if NumPy could not hold it."""
     if tensor.is_nested or (data := readable(tensor)) is None:
         return None
-    if numpy_dtype(dtype_name(data.dtype)) is None and data.dtype is not torch.complex32:
+    if not numpy_holds(data.dtype):
         return None
     try:
         return data.clone() if data.layout is torch.strided else data.to_dense()
     except UNSUPPORTED:
         return None
-
-
-def to_numpy(copy: torch.Tensor) -> NDArray[Any]:
-    """Shares the memory of a copy that is on the CPU already."""
-    copy = copy.cpu()
-    if copy.dtype is torch.complex32:
-        copy = copy.to(torch.complex64)
-    dtype = numpy_dtype(dtype_name(copy.dtype))
-    array: NDArray[Any]
-    if dtype is None or issubclass(dtype.type, np.number | np.bool_):
-        array = copy.numpy()
-    else:
-        array = copy.view(_SAME_WIDTH[copy.element_size()]).numpy().view(dtype)
-    return array

@@ -41,6 +41,8 @@ def any_compiled(source: Any, modules: Iterable[torch.nn.Module]) -> bool:
         if isinstance(module, frames.OptimizedModule) or module._compiled_call_impl is not None:
             return True
         functions.append(module.forward)
-    return any(
-        "_torchdynamo_orig_callable" in getattr(function, "__dict__", ()) for function in functions
-    )
+    if any("_torchdynamo_orig_callable" in getattr(one, "__dict__", ()) for one in functions):
+        return True
+    # The user may hold on to the module that they once gave to torch.compile.
+    code = getattr(getattr(source, "forward", source), "__code__", None)
+    return code is not None and bool(frames._debug_get_cache_entry_list(code))

@@ -81,7 +81,7 @@ def _culprit(traceback: TracebackType | None) -> tuple[str | None, str | None]:
         code = traceback.tb_frame.f_code
         if not is_internal(code.co_filename):
             function, location = _callee(traceback), f"{code.co_filename}:{traceback.tb_lineno}"
-        elif code.co_name == "forward":  # a module of PyTorch's own
+        elif code.co_name.endswith("forward"):  # a module of PyTorch's own
             function = _callee(traceback)
         traceback = traceback.tb_next
     return function, location

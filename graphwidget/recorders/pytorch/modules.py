@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import torch
 
-from graphwidget.graph.naming import UniqueNames, join
+from graphwidget.formats.pytorch.conventions import extend
+from graphwidget.graph.naming import UniqueNames
 
 _WRAPPERS = (
     ("torch.nn.parallel", "DataParallel", "module"),
@@ -42,13 +43,6 @@ def unwrap(module: torch.nn.Module) -> torch.nn.Module:
     return module
 
 
-def extend(scope: str, keys: tuple[str, ...]) -> str:
-    """A container's index joins its name: layers.2/mlp."""
-    for key in keys:
-        scope = f"{scope}.{key}" if scope and key.isdigit() else join(scope, key.replace("/", "_"))
-    return scope
-
-
 class Weight(NamedTuple):
     """A parameter or a buffer."""
 
@@ -79,7 +73,8 @@ class ModuleTree:
         self._paths: dict[int, list[tuple[str, ...]]] = {}
         self.met: list[torch.nn.Module] = []  # held, so that no id is reused within the step
         self._calls: Counter[tuple[str, bool]] = Counter()
-        self._generated = UniqueNames()
+        self._taken: set[str] = set()
+        self._generated = UniqueNames(also_taken=self._taken)
         if root is not None:
             self._register(root, ())
         self._in_root = set(self._paths)
@@ -106,7 +101,7 @@ class ModuleTree:
             self.met += [module] if outer is module else [module, outer]
             self._paths.setdefault(id(module), []).append(path)
             scope = extend("", path)
-            self._generated.claim(".".join(path))
+            self._taken.add(".".join(path))
             self.labels.setdefault(scope, type(module).__name__)
             for trained, tensors in ((True, module._parameters), (False, module._buffers)):
                 self.weights += [

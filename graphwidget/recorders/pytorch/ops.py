@@ -61,7 +61,6 @@ class Ops:
     def prepare(
         self, schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType
     ) -> list[Call]:
-        read, peek = self._versions.read, self._versions.peek
         sequence = torch._C._autograd._get_sequence_nr() - 1
         in_backward = self._backward.site(schema.op, frame, args[0] if args else None)
         site = in_backward or Site(Phase.FORWARD, self._modules.scope, user_line(frame))
@@ -69,7 +68,7 @@ class Ops:
         for operands, attrs in split_arguments(schema, args, kwargs):
             if schema.op == "lift_fresh":
                 operands = []
-            found = [read(o.tensor, o.name) if o.read else peek(o.tensor) for o in operands]
+            found = list(map(self._sources.version_of, operands))
             call = Call(schema, operands, found, attrs, site, sequence)
             if not in_backward and (update := self._updates.scope_of(schema.op, operands, found)):
                 call.site, call.owner = Site(Phase.OPTIMIZER, update[0], site.location), update[1]

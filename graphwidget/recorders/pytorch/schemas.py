@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from graphwidget.formats.pytorch.conventions import defaults_of, plain
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -65,12 +67,7 @@ def describe(func: Any) -> Schema:
     return Schema(
         op=op,
         arguments=tuple(a.name for a in arguments),
-        defaults={
-            a.name: plain(a.default_value)
-            for a in arguments
-            # Enums such as memory_format have a bare number as their default.
-            if a.default_value is not None and a.name not in ("memory_format", "dtype", "layout")
-        },
+        defaults=defaults_of(schema),
         written=frozenset(written),
         unread=frozenset(unread),
         per_element=op.startswith(_PER_ELEMENT),
@@ -89,17 +86,6 @@ class Operand(NamedTuple):
 class Arguments(NamedTuple):
     operands: list[Operand]
     attrs: dict[str, Any]
-
-
-def plain(value: Any) -> Any:
-    """An argument as a value that needs no PyTorch and keeps nothing alive."""
-    if value is None or type(value) in (int, float, bool, str, complex):
-        return value
-    if isinstance(value, list | tuple):
-        return [item if type(item) is int else plain(item) for item in value]
-    if isinstance(value, torch.dtype | torch.device | torch.layout | torch.memory_format):
-        return str(value).removeprefix("torch.")
-    return type(value).__name__
 
 
 def split_arguments(

@@ -13,6 +13,7 @@ from graphwidget.recorders.pytorch import containers
 from graphwidget.recorders.pytorch.ledger import Entry
 from graphwidget.recorders.pytorch.memory import Layout, Memory, overlaps
 from graphwidget.recorders.pytorch.modules import ModuleTree, Weight
+from graphwidget.recorders.pytorch.schemas import Operand
 from graphwidget.recorders.pytorch.versions import Versions
 from graphwidget.runs.step import Phase
 
@@ -49,6 +50,7 @@ class Sources:
         self._states: dict[tuple[Memory, Layout], tuple[str, str]] = {}
         self._indexed = 0
         self._named: dict[int, Weight] = {}
+        self._unmet: dict[int, Weight] = {}  # those without a node so far
         self.index_weights()
 
     def index_weights(self) -> None:
@@ -56,7 +58,19 @@ class Sources:
         fresh, self._indexed = self._modules.weights[self._indexed :], len(self._modules.weights)
         for weight in fresh:
             if self._named.setdefault(id(weight.tensor), weight) is weight:
-                self._index(weight)
+                self._unmet[id(weight.tensor)] = weight
+                if not torch.nn.parameter.is_lazy(weight.tensor):
+                    self._index(weight)
+
+    def version_of(self, operand: Operand) -> int:
+        """-1 for a tensor that is only overwritten, and of which nothing is known."""
+        versions, tensor = self._versions, operand.tensor
+        if not operand.read:
+            is_weight = versions.memories.find(tensor)[0] in self._weights
+            return versions.read(tensor) if is_weight else versions.peek(tensor)
+        if not operand.written and (weight := self._unmet.get(id(tensor))):
+            return self._add_weight(weight)
+        return versions.read(tensor, operand.name)
 
     def _index(self, weight: Weight) -> None:
         memory, layout = self._versions.memories.find(weight.tensor)
@@ -81,6 +95,7 @@ class Sources:
 
     def _add_weight(self, weight: Weight) -> int:
         versions, tensor = self._versions, weight.tensor
+        self._unmet.pop(id(tensor), None)
         kind, op = (Kind.PARAMETER, "Parameter") if weight.trained else (Kind.CONSTANT, "Buffer")
         versions.memories.find(tensor)[0].parameter = weight.trained
         entry = Entry(weight.name, op, kind, full_name=weight.full_name or None)

@@ -14,12 +14,15 @@ from graphwidget.recorders.pytorch.arrays import UNSUPPORTED, readable
 from graphwidget.recorders.pytorch.device_statistics import Pending
 from graphwidget.recorders.pytorch.moments import UNKNOWN, Moments, merge, of_zeros
 
-_PIECE = 2**18  # also bounds the rounding error of a float32 sum of squares
+_PIECE = 2**18
+_ROW = 2**10  # a longer float32 sum of squares drifts
 _SMALL = 2**11  # below this, the cost of a call outweighs that of a pass
 _FITS_FLOAT32 = (torch.bool, torch.int8, torch.uint8, torch.int16)
 _NUMPY_READS = (torch.float32, torch.float64, torch.int64, torch.int32, torch.bool)
 
 
+# Uninitialised memory may hold signalling NaNs, and the user may have made NumPy strict.
+@np.errstate(all="ignore")
 def measure(tensor: torch.Tensor, abs_mean: bool = False) -> Moments | Pending:
     try:
         data = readable(tensor)
@@ -85,7 +88,7 @@ def _measure_piece(piece: torch.Tensor, abs_mean: bool) -> Moments:
     if unit != 1:
         piece = piece / unit
     mean = piece.sum().item() / size
-    variance = torch.dot(piece, piece).item() / size - mean * mean
+    variance = _sum_of_squares(piece) / size - mean * mean
     magnitude = abs(mean) if low >= 0 or high <= 0 else math.nan
     if abs_mean and math.isnan(magnitude):
         magnitude = piece.abs().sum().item() / size
@@ -93,10 +96,17 @@ def _measure_piece(piece: torch.Tensor, abs_mean: bool) -> Moments:
         centre = float(np.float32(mean)) if piece.dtype is torch.float32 else mean
         centred = piece - centre
         shift = centred.sum().item() / size
-        mean, variance = centre + shift, torch.dot(centred, centred).item() / size - shift * shift
+        mean, variance = centre + shift, _sum_of_squares(centred) / size - shift * shift
     std = math.sqrt(max(variance, 0.0))
     magnitude = magnitude * unit if abs_mean else math.nan
     return Moments(low, high, mean * unit, std * unit, magnitude, 0, 0, 0, zeros, size)
+
+
+def _sum_of_squares(piece: torch.Tensor) -> float:
+    array = piece.numpy()
+    whole = len(array) - len(array) % _ROW
+    rows, rest = array[:whole].reshape(-1, 1, _ROW), array[whole:]
+    return float(np.matmul(rows, rows.swapaxes(1, 2)).sum(dtype=np.float64) + rest.dot(rest))
 
 
 def _unit(peak: float) -> float:
@@ -127,7 +137,6 @@ def _measure_small(array: NDArray[Any], abs_mean: bool) -> Moments:
 def _measure_non_finite(array: NDArray[Any], abs_mean: bool) -> Moments:
     rest = array[np.isfinite(array)]
     found = _measure_piece(torch.from_numpy(rest), abs_mean) if len(rest) else Moments()
-    with np.errstate(invalid="ignore"):  # uninitialised memory may hold signalling NaNs
-        above, below = (int(np.count_nonzero(array == end)) for end in (np.inf, -np.inf))
+    above, below = (int(np.count_nonzero(array == end)) for end in (np.inf, -np.inf))
     nans = len(array) - len(rest) - above - below
     return found._replace(nans=nans, pos_infs=above, neg_infs=below)

@@ -68,7 +68,7 @@ class Updates:
     def scope_of(
         self, op: str, operands: Sequence[Operand], versions: Sequence[int]
     ) -> tuple[str, str | None] | None:
-        """The scope and parameter of an op outside any backward pass, if it is part of an update."""
+        """The scope and parameter of an op outside a backward pass, if it is part of an update."""
         in_optimizer = bool(self.optimizers) and not torch.is_grad_enabled()
         if self._modules.stack and not in_optimizer:
             return None

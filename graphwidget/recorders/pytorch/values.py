@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from graphwidget.recorders.pytorch.arrays import copy_of, to_numpy
+from graphwidget.formats.pytorch.conventions import to_numpy
+from graphwidget.recorders.pytorch.arrays import copy_of
 from graphwidget.recorders.pytorch.ledger import Ledger
 from graphwidget.recorders.pytorch.memory import Layout, Memory
 

@@ -1,0 +1,110 @@
+"""What recording PyTorch costs, as a multiple of the same work unobserved."""
+
+import importlib.util
+import statistics
+import time
+import warnings
+from functools import partial
+
+import torch
+import transformers
+
+import graphwidget as gw
+
+WARM_UP = 2  # an optimizer makes its state in the first step, so the second has a new graph
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def costs(model, work, rounds, **options):
+    """Seconds for a plain step, then for the first and a typical recorded one over that.
+
+    Plain and recorded steps take turns, so that both meet the same load on the machine.
+    """
+    work()
+    plain, recorded = [], []
+    with gw.record(model, **options) as run:
+
+        def step():
+            with run.step():
+                work()
+
+        for _ in range(WARM_UP + rounds):
+            recorded.append(seconds(step))
+            plain.append(seconds(work))
+    assert not len(run.hits)
+    ratios = [a / b for a, b in zip(recorded[WARM_UP:], plain[WARM_UP:], strict=True)]
+    typical = statistics.median(plain)
+    return typical, recorded[0] / typical, statistics.median(ratios)
+
+
+def torchlens_cost(model, x, plain):
+    if importlib.util.find_spec("torchlens") is None:
+        return "not installed"
+    import torchlens
+
+    with warnings.catch_warnings(action="ignore"):
+        times = [seconds(lambda: torchlens.trace(model, x)) for _ in range(2)]
+    return f"{min(times) / plain:.1f}x"
+
+
+def meta_capture_seconds():
+    config = transformers.LlamaConfig(
+        hidden_size=8192,
+        intermediate_size=28672,
+        num_hidden_layers=80,
+        num_attention_heads=64,
+        num_key_value_heads=8,
+    )
+    with torch.device("meta"):
+        model, tokens = transformers.LlamaForCausalLM(config), torch.zeros(1, 128, dtype=torch.long)
+        return seconds(lambda: gw.capture(model, tokens))
+
+
+def main():
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    gpt2 = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2")
+    resnet = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    tokens, image = torch.randint(50_000, (1, 128)), torch.randn(1, 3, 224, 224)
+    optimizer = torch.optim.AdamW(gpt2.parameters(), lr=1e-5)
+
+    def train():
+        gpt2(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    with torch.no_grad():
+        text = costs(gpt2, partial(gpt2, tokens), 9)
+        vision = costs(resnet, partial(resnet, image), 15)
+        skipped = costs(resnet, partial(resnet, image), 41, every=1_000)
+    gpt2.train()
+    training = costs(gpt2, train, 3)
+    watching = costs(gpt2, train, 3, watch="nan")
+    gpt2.eval()
+    meta = meta_capture_seconds()
+    with torch.no_grad():  # last, because TorchLens leaves PyTorch's functions wrapped
+        peers = torchlens_cost(gpt2, tokens, text[0]), torchlens_cost(resnet, image, vision[0])
+
+    print("| Work | Plain | First step | Later steps | Target | TorchLens |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for name, (plain, first, later), target, peer in (
+        ("GPT-2 forward, 1×128", text, 1.6, peers[0]),
+        ("ResNet-50 forward, 1×3×224×224", vision, 2, peers[1]),
+        ("GPT-2 AdamW step", training, 2.5, ""),
+        ('GPT-2 AdamW step, `watch="nan"`', watching, 2.7, ""),
+        ("ResNet-50 forward, skipped by `every`", skipped, 1.03, ""),
+    ):
+        print(
+            f"| {name} | {plain * 1e3:.0f} ms | {first:.2f}x | {later:.2f}x | {target}x | {peer} |"
+        )
+    print(f"\nCapturing a 70B Llama on the meta device: {meta:.1f} s")
+
+
+if __name__ == "__main__":
+    main()

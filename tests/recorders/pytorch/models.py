@@ -1,0 +1,78 @@
+"""Small models and loops that the PyTorch recorder's tests share."""
+
+import torch
+from torch import nn
+
+import graphwidget as gw
+from graphwidget.recorders.contract import Plan
+from graphwidget.recorders.pytorch import make_recorder
+from tests.invariants import check_invariants
+
+
+class Block(nn.Module):
+    def __init__(self, width=4):
+        super().__init__()
+        self.up, self.relu, self.down = nn.Linear(width, 8), nn.ReLU(), nn.Linear(8, width)
+
+    def forward(self, x):
+        return x + self.down(self.relu(self.up(x)))
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([Block(), Block()])
+        self.head = nn.Linear(4, 2)
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return self.head(x)
+
+
+def captured(source, /, *args, **kwargs):
+    run = gw.capture(source, *args, **kwargs)
+    check_invariants(run.graph)
+    return run
+
+
+def recorded(model, work, **plan):
+    """The `Step` of `work()`, straight from the recorder."""
+    recorder = make_recorder(model, Plan(**plan))
+    recorder.begin_step(0)
+    try:
+        work()
+        step = recorder.end_step()
+    finally:
+        recorder.stop()
+    check_invariants(step.graph)
+    return step
+
+
+def train(model, optimizer, x):
+    optimizer.zero_grad()
+    loss = model(x).square().mean()
+    loss.backward()
+    optimizer.step()
+    return loss
+
+
+def names_of(step, tensors):
+    return [step.graph.columns.tensor_name(tensor) for tensor in tensors]
+
+
+def as_array(tensor):
+    return tensor.detach().clone().numpy()
+
+
+def nothing_is_installed():
+    from torch.nn.modules import module
+    from torch.optim import optimizer
+
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch.utils._python_dispatch.is_in_torch_dispatch_mode()
+        or module._has_any_global_hook()
+        or optimizer._global_optimizer_pre_hooks
+        or optimizer._global_optimizer_post_hooks
+    )

@@ -1,0 +1,163 @@
+import math
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+import graphwidget as gw
+from graphwidget.recorders.pytorch import device_statistics
+from graphwidget.runs.step import COUNT_STATS, FLOAT_STATS
+from tests.recorders.pytorch.models import Net, captured, recorded, train
+
+FLOATS = "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 complex64 complex128".split()  # noqa: SIM905
+WHOLES = "int8 uint8 int16 int32 int64 uint16 uint32 uint64 bool".split()  # noqa: SIM905
+
+
+@pytest.fixture(params=["host", "device"])
+def either(request):
+    if request.param == "device":
+        request.getfixturevalue("deferred")
+
+
+def assert_matches_numpy(tensor):
+    step = recorded(torch.nn.Identity(), lambda: torch.nn.Identity()(tensor), abs_mean=True)
+    wide = tensor.to_dense().to(torch.complex128 if tensor.is_complex() else torch.float64)
+    array = wide.resolve_conj().resolve_neg().numpy().ravel()
+    if tensor.is_complex():
+        array = np.where(np.isnan(array), np.nan, np.abs(array))
+    counts = [np.isnan(array), array == np.inf, array == -np.inf, array == 0]
+    row = step.stats[0]
+    assert [row[name] for name in COUNT_STATS] == [mask.sum() for mask in counts]
+    finite = array[np.isfinite(array)]
+    found = [row[name] for name in FLOAT_STATS]
+    if not finite.size:
+        assert np.isnan(found).all()
+        return
+    expected = [finite.min(), finite.max(), finite.mean(), finite.std(), np.abs(finite).mean()]
+    np.testing.assert_allclose(found, expected, rtol=2e-5, atol=1e-6 * finite.std())
+
+
+@pytest.mark.parametrize("size", [0, 1, 100, 5_000, 300_000])
+@pytest.mark.parametrize("dtype", FLOATS + WHOLES)
+def test_every_dtype_matches_numpy_in_float64(dtype, size, either):
+    kind = getattr(torch, dtype)
+    if dtype in WHOLES:
+        assert_matches_numpy(torch.randint(0 if dtype[0] == "u" else -3, 100, (size,)).to(kind))
+        return
+    values = torch.randn(size, dtype=torch.complex128 if kind.is_complex else torch.float64) * 30
+    values[::7], values[1::50] = 0, -0.0
+    assert_matches_numpy(values.to(kind))
+    values[2::31], values[3::41], values[4::43] = math.nan, math.inf, -math.inf
+    assert_matches_numpy(values.to(kind))
+
+
+HARD = {
+    "a mean that dwarfs the spread": lambda n: 100 + 0.01 * torch.randn(n),
+    "squares that overflow": lambda n: torch.randn(n).clamp(-3, 3) * 1e38,
+    "squares that underflow": lambda n: torch.randn(n) * 1e-30,
+    "subnormal numbers": lambda n: torch.randn(n) * 1e-42,
+    "a float16 sum that overflows": lambda n: (torch.rand(n) * 6e4).half(),
+    "a mask of the lowest float": lambda n: (torch.rand(n) > 0.5) * torch.finfo().min,
+    "two values": lambda n: (torch.rand(n) > 0.5) * 1.1111,
+    "one value": lambda n: torch.full((n,), 0.1),
+    "nothing finite": lambda n: torch.full((n,), math.nan),
+    "large integers": lambda n: torch.randint(2**40, 2**40 + 9, (n,)),
+    "transposed": lambda n: torch.randn(n // 4, 4).t(),
+    "strided": lambda n: torch.randn(n, 3)[1:, ::2],
+    "broadcast": lambda n: torch.randn(n).relu().expand(3, n),
+    "overlapping": lambda n: torch.randn(n).unfold(0, 4, 2),
+    "sparse": lambda n: torch.randn(n // 4, 4).relu().to_sparse(),
+    "lazily negated": lambda n: torch.randn(n, dtype=torch.complex64).add(1j).conj().imag,
+}
+
+
+@pytest.mark.parametrize("size", [40, 600_000])
+@pytest.mark.parametrize("case", HARD)
+def test_hard_values_and_layouts_match_numpy(case, size, either):
+    assert_matches_numpy(HARD[case](size))
+
+
+def test_views_have_the_statistics_of_their_own_elements(either):
+    x = torch.tensor([[0.0, 1.0], [math.nan, 3.0]])
+    run = captured(lambda x: (x[0], x.t(), x.expand(3, 2, 2), x.view(torch.int32)), x)
+    stats = run.stats()
+    assert list(stats.loc[["select:0", "t:0", "expand:0", "view:0"], "nan_count"]) == [0, 1, 3, 0]
+    assert list(stats.loc[["select:0", "t:0", "view:0"], "max"])[:2] == [1, 3]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "complex64", "bool"])
+def test_kept_values_have_the_tensors_dtype(dtype, either):
+    run = captured(lambda x: x.to(getattr(torch, dtype)), torch.tensor([0.0, 1.0]))
+    assert run.value("output").dtype.name == dtype
+    assert run.value("output").astype("complex128").tolist() == [0, 1]
+
+
+def test_a_conjugate_view_keeps_its_conjugate_value():
+    assert captured(torch.conj, torch.tensor([1 + 2j])).value("output").tolist() == [1 - 2j]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda w: w.detach()[3, 5].fill_(9),
+        lambda w: w.data.fill_(9),
+        lambda w: w.data[3, 5].fill_(math.nan),
+    ],
+)
+def test_a_weight_written_between_steps_is_measured_again(write):
+    model, x = nn.Linear(300, 300), torch.ones(1, 300)
+    with gw.record(model) as run:
+        with run.step():
+            model(x)
+        write(model.weight)
+        with run.step():
+            model(x)
+    first, second = (run.stats(step).loc["weight:0"] for step in (0, 1))
+    assert first["max"] < 1 and first["nan_count"] == 0
+    assert second["max"] == 9 or second["nan_count"] == 1
+
+
+@pytest.mark.parametrize(("watched", "expected"), [(False, 1), (True, 2)])
+def test_a_device_is_read_once_a_step_and_once_more_under_a_watch(
+    deferred, monkeypatch, watched, expected
+):
+    model, x = Net(), torch.randn(3, 4)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    reads = []
+    for name in ("item", "tolist", "numpy", "__bool__", "__float__", "__int__", "__index__"):
+        original = getattr(torch.Tensor, name)
+
+        def counted(self, *args, original=original, name=name):
+            reads.append(name)
+            return original(self, *args)
+
+        monkeypatch.setattr(torch.Tensor, name, counted)
+    plan = {"keep_suspects": True, "before_update": lambda step: None} if watched else {}
+    step = recorded(model, lambda: train(model, optimizer, x), **plan)
+    assert reads == ["numpy"] * expected
+    assert (step.stats["nan_count"] == 0).all() and not step.values
+
+
+def test_the_device_path_needs_no_value_to_queue_its_work():
+    """An op that reads a value on the host fails on the meta device."""
+    pending = device_statistics.Pending.launch([torch.empty(9, device="meta")], 1, 0)
+    assert pending.pieces[0].floats.is_meta
+
+
+def test_our_own_ops_reach_no_mode_of_the_users():
+    class Count(TorchFunctionMode):
+        calls = 0
+
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            self.calls += 1
+            return func(*args, **(kwargs or {}))
+
+    model, x = Net(), torch.ones(3, 4)
+    with Count() as plain:
+        model(x)
+    with Count() as observed:
+        gw.capture(model, x)
+    assert observed.calls == plain.calls

@@ -1,0 +1,193 @@
+import copy
+import gc
+import threading
+import tracemalloc
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import graphwidget as gw
+from tests.recorders.pytorch.models import (
+    Block,
+    Net,
+    as_array,
+    captured,
+    nothing_is_installed,
+    train,
+)
+
+MODELS = {
+    "transformer": lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0.3),
+    "cnn": lambda: nn.Sequential(
+        nn.Conv1d(4, 4, 3), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.Dropout(), nn.MaxPool1d(2)
+    ),
+}
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("kind", MODELS)
+def test_training_is_bit_equal_to_an_unobserved_run(kind, autocast):
+    def outcome(steps):
+        torch.manual_seed(1)
+        optimizer = torch.optim.AdamW(model.parameters())
+        with torch.autocast("cpu", enabled=autocast, cache_enabled=False):
+            losses = [train(model, optimizer, torch.randn(3, 4, 8)) for _ in steps]
+        gradients = [parameter.grad for parameter in model.parameters()]
+        return [*losses, *gradients, *model.state_dict().values(), torch.get_rng_state()]
+
+    original = MODELS[kind]()
+    model = copy.deepcopy(original)
+    plain = outcome(range(3))
+    model = copy.deepcopy(original)
+    with gw.record(model, keep="*", watch="nan") as run:
+        observed = outcome(run.steps(range(3)))
+    assert run.step_numbers == (0, 1, 2)
+    assert all(torch.equal(a, b) for a, b in zip(plain, observed, strict=True))
+    assert nothing_is_installed()
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_no_hook_remains_after_an_exception_or_an_interrupt(error):
+    class Fails(Net):
+        def forward(self, x):
+            self.layers[0](x)
+            raise error
+
+    model = Fails()
+    with pytest.raises(error), gw.record(model) as run:
+        for x in run.steps([torch.ones(1, 4)]):
+            model(x)
+    assert nothing_is_installed()
+
+
+def test_nothing_is_installed_in_a_skipped_step_and_nothing_on_the_model_ever():
+    model, free = Net(), []
+    with gw.record(model, every=2) as run:
+        for x in run.steps(torch.ones(3, 1, 4)):
+            model(x)
+            free.append(nothing_is_installed())
+            assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+    assert free == [False, True, False]
+
+
+def test_no_tensor_is_kept_alive_even_within_a_step():
+    model = Net()
+    gc.disable()
+    try:
+        with gw.record(model, keep="*", watch="nan"):
+            x = torch.ones(3, 4)
+            y = model(x)
+            y.sum().backward()
+            watched = [x.untyped_storage(), y.untyped_storage(), model.head.weight.grad]
+            watched = [weakref.ref(one) for one in watched]
+            model.zero_grad()
+            del x, y
+            assert [ref() for ref in watched] == [None] * 3
+    finally:
+        gc.enable()
+
+
+def test_a_finished_run_does_not_hold_the_model():
+    model = Net()
+    run, weight = gw.capture(model, torch.ones(3, 4)), weakref.ref(model.head.weight)
+    del model
+    run.result.detach_()
+    gc.collect()
+    assert weight() is None
+    assert run.value("head/weight").shape == (2, 4)
+
+
+def test_memory_stays_flat_with_a_checkpointed_block():
+    model, sizes = Block(), {}
+    optimizer = torch.optim.Adam(model.parameters())
+    try:
+        with gw.record(model) as run:
+            for number in run.steps(range(60)):
+                checkpoint(model, torch.randn(3, 4), use_reentrant=False).sum().backward()
+                optimizer.step()
+                if number == 10:
+                    tracemalloc.start()
+                if number in (25, 59):
+                    gc.collect()
+                    traces = tracemalloc.take_snapshot().statistics("filename")
+                    sizes[number] = sum(t.size for t in traces if "pytorch" in str(t.traceback))
+    finally:
+        tracemalloc.stop()
+    assert 0 < sizes[59] < sizes[25] * 1.2
+
+
+def test_work_on_another_thread_is_left_alone():
+    model, other = nn.Linear(4, 2), Net()
+    with gw.record(model) as run:
+        thread = threading.Thread(target=other, args=(torch.ones(1, 4),))
+        thread.start()
+        thread.join()
+        model(torch.ones(1, 4))
+    assert set(run.graph.nodes["scope"]) == {""}
+
+
+@pytest.mark.parametrize("how", ["wrapper", "in place", "function", "original"])
+def test_compiled_code_is_captured_eagerly_and_stays_compiled(how):
+    torch.compiler.reset()
+    calls = []
+
+    def backend(module, inputs):
+        return lambda *args: (calls.append(1), module(*args))[1]
+
+    model, x = Net(), torch.ones(3, 4)
+    expected = list(captured(model, x).graph.nodes.index)
+    if how == "in place":
+        model.compile(backend=backend)
+    elif how == "function":
+        model.forward = torch.compile(model.forward, backend=backend)
+    compiled = torch.compile(model, backend=backend) if how in ("wrapper", "original") else model
+    compiled(x)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        run = captured(model if how == "original" else compiled, x)
+    assert list(run.graph.nodes.index) == expected
+    assert any("torch.compile" in note for note in run.notes)
+    compiled(x)
+    assert len(calls) == 2
+
+
+def test_a_fused_encoder_layer_keeps_its_path_and_the_run_says_so():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model, x = nn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 3, 8)
+    padding = torch.tensor([[False, False, True], [False, False, False]])
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        run = captured(model, x, src_key_padding_mask=padding)
+        expected = model(x, src_key_padding_mask=padding)
+    np.testing.assert_array_equal(run.value("output"), as_array(expected))
+    assert "layers.1/_transformer_encoder_layer_fwd" in run.graph.upstream("output").index
+    assert any("fused" in note for note in run.notes)
+
+
+def test_function_transforms_and_second_derivatives_work():
+    model, x = Net(), torch.randn(3, 4)
+
+    def work(x):
+        per_row = torch.func.vmap(torch.func.grad(lambda row: model(row).tanh().sum()))(x)
+        x = x.clone().requires_grad_()
+        (slope,) = torch.autograd.grad(model(x).tanh().sum(), x, create_graph=True)
+        return per_row, torch.autograd.grad(slope.square().sum(), x)[0]
+
+    run = captured(work, x)
+    for slot, expected in enumerate(work(x)):
+        np.testing.assert_allclose(run.value(f"output.{slot}"), as_array(expected), rtol=1e-5)
+    assert not any("recomputed" in name for name in run.graph.nodes.index)
+
+
+def test_a_sparse_gradient_is_recorded():
+    model = nn.Embedding(6, 2, sparse=True)
+    optimizer = torch.optim.SparseAdam(model.parameters())
+    with gw.record(model, keep="gradients/weight", watch="nan") as run:
+        train(model, optimizer, torch.tensor([1, 1, 4]))
+    expected = as_array(model.weight.grad.to_dense())
+    np.testing.assert_array_equal(run.value("gradients/weight"), expected)
