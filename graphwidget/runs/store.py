@@ -41,6 +41,10 @@ class Store(ABC):
     def step(self, number: int) -> Step:
         """One of `numbers`."""
 
+    def brief_step(self, number: int) -> Step:
+        """As `step`, but it may lack `attrs`, for a pass over every step."""
+        return self.step(number)
+
     def hits(self) -> list[Hit]:
         return []
 

@@ -81,7 +81,7 @@ def history_table(stores: Mapping[int, Store], pattern: str, empty: Step) -> pd.
     tensors, columns = ints([]), described[0]
     for rank, store in stores.items():
         for number in progress(store.numbers(), "Reading steps"):
-            step = store.step(number)
+            step = store.brief_step(number)
             if not last or (step.graph, step.roles.gradients) != (last.graph, last.roles.gradients):
                 tensors = matching_tensors(step, pattern)
                 columns = describe(step, tensors)

@@ -142,7 +142,16 @@ class Log(Store):
                 entry = self._entries.get(number) or self._entries.put(
                     number, self._records.read(number, self._spans(number))
                 )
-            values = self._shelf.values(number, entry.dtypes)
+            return self._with_values(entry)
+
+    def brief_step(self, number: int) -> Step:
+        with self._lock:
+            if self._latest is not None and self._latest.step.number == number:
+                return self._with_values(self._latest)
+            return self._with_values(self._records.read(number, self._spans(number), brief=True))
+
+    def _with_values(self, entry: Entry) -> Step:
+        values = self._shelf.values(entry.step.number, entry.dtypes)
         stats = entry.step.stats.copy()
         stats["status"][list(values)] = Status.KEPT
         return dataclasses.replace(entry.step, stats=stats, values=values)

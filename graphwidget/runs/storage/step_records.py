@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from graphwidget.graph.details import Details
 from graphwidget.graph.graph import Graph
-from graphwidget.runs.step import STATS, Hit, RunError, Status, Step
+from graphwidget.runs.step import STATS, Hit, Roles, RunError, Status, Step
 from graphwidget.runs.storage import graph_records
 from graphwidget.runs.storage.encoding import decode, encode
 from graphwidget.runs.storage.journal import Journal, Recent, Span, decoding
@@ -45,6 +45,7 @@ class StepRecords:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self._graphs: Recent[Graph] = Recent(_CACHED_GRAPHS)
+        self._roles: Recent[Roles] = Recent(_CACHED_GRAPHS)
         self._ids: Recent[dict[str, int]] = Recent(_CACHED_GRAPHS)
         # Each holds the object whose id is its key, so that the id is not reused meanwhile.
         self._written_graphs: Recent[tuple[Graph, Any]] = Recent(_CACHED_GRAPHS)
@@ -90,36 +91,44 @@ class StepRecords:
         names = self._written_names.get((graph, roles)) or self._written_names.put(
             (graph, roles), journal.share_json(tensor_ids(step.graph, step.roles))
         )
+        attrs = {int(node): encode(found, journal) for node, found in step.attrs.items()}
         head = {
             "graph": graph,
             "roles": roles,
             "values": entry.dtypes,
-            "attrs": {int(node): encode(attrs, journal) for node, attrs in step.attrs.items()},
+            "attrs": journal.share_json(attrs),
             "hits": [[h.name, h.watch, encode(h.value, journal), h.detail] for h in step.hits],
             "error": step.error and _describe(step.error),
         }
         stats = journal.append(step.stats.astype(STORED_STATS, copy=False).tobytes())
         return Spans(journal.share_json(head), stats, names)
 
-    def read(self, number: int, spans: Spans) -> Entry:
+    def _read_roles(self, span: Span, graph: Graph) -> Roles:
+        key = (span, len(graph.columns), graph.columns.tensor_count)
+        return self._roles.get(key) or self._roles.put(
+            key, graph_records.read_roles(self.journal.read_json(span), graph.columns)
+        )
+
+    def read(self, number: int, spans: Spans, *, brief: bool = False) -> Entry:
+        """`brief` leaves out the attributes, which can take most of the time."""
         journal = self.journal
         with decoding(journal.path):
             head = journal.read_json(spans.head)
             structure, details = head["graph"]
             graph = self._read_graph(Span(*structure), details and Span(*details))
-            columns = graph.columns
+            attrs = {} if brief else journal.read_json(Span(*head["attrs"]))
             step = Step(
                 number,
                 graph,
-                self._table(spans.stats).reshape(columns.tensor_count),
-                roles=graph_records.read_roles(journal.read_json(Span(*head["roles"])), columns),
-                attrs={int(n): dict(decode(found, journal)) for n, found in head["attrs"].items()},
+                self._table(spans.stats).reshape(graph.columns.tensor_count),
+                roles=self._read_roles(Span(*head["roles"]), graph),
+                attrs={int(node): dict(decode(found, journal)) for node, found in attrs.items()},
                 error=head["error"] and _revive(*head["error"]),
-                hits=self.hits(number, spans),
+                hits=self.hits(number, spans) if head["hits"] else [],
             )
             dtypes = {int(tensor): str(dtype) for tensor, dtype in head["values"].items()}
-            graph_records.check_ids(list(dtypes), columns.tensor_count)
-            graph_records.check_ids(list(step.attrs), len(columns))
+            graph_records.check_ids(list(dtypes), graph.columns.tensor_count)
+            graph_records.check_ids(list(step.attrs), len(graph.columns))
             return Entry(step, dtypes)
 
     def hits(self, number: int, spans: Spans) -> list[Hit]:
