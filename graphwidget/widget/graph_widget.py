@@ -198,9 +198,9 @@ class GraphWidget(WidgetTraits):
         """The device shapes of what is selected, or of the current scope."""
         picture, name = self._view.picture, self.selected or self.scope
         if not queries.is_display_only(picture, name):
-            return self.graph.device_shapes(self.device, scope=name)
+            return self.graph.device_shapes(self.device, scope=name, sizes=self._view.sizes)
         inside = picture.hierarchy.holds(picture.place(name).scope, picture.columns.tensor_node)
-        table = self.graph.device_shapes(self.device)
+        table = self.graph.device_shapes(self.device, sizes=self._view.sizes)
         return table[table.index.isin(self.graph.tensors.index[inside])]
 
     def save_html(self, path: str | os.PathLike[str], *, values: bool = False) -> None:

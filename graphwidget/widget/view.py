@@ -42,6 +42,7 @@ class View:
         self.step: int | None = None  # None follows the last
         self.process_rank: int | None = None
         self.device: str | None = None
+        self.sizes: dict[str, int] = {}  # for symbolic dimensions, as typed in Device shapes
         self.color: Any = BY_OP
         # Set by the widget: sends what changed, and first sets the given traits.
         self.refresh: Callable[..., None] = lambda **traits: None
