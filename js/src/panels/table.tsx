@@ -30,6 +30,8 @@ interface Props<R> {
   isCurrent?(row: R): boolean;
   sort?: Sort;
   onSort?(sort: Sort): void;
+  /** The keys that can be sorted by, if not all. */
+  sortable?: string[];
 }
 
 const PAGE = 200;
@@ -73,6 +75,7 @@ export function Table<R>({
   isCurrent,
   sort,
   onSort,
+  sortable,
 }: Props<R>) {
   const [shown, setShown] = useState(PAGE);
 
@@ -97,7 +100,7 @@ export function Table<R>({
     const direction = current && (current.descending ? "descending" : "ascending");
     return (
       <th key={key} scope="col" class={classOf(column)} aria-sort={direction}>
-        {onSort ? (
+        {onSort && (sortable?.includes(key) ?? true) ? (
           <button
             type="button"
             onClick={() => onSort({ key, descending: current ? !current.descending : numeric })}
