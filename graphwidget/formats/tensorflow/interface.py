@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphwidget.formats.tensorflow.blocks import Block
-from graphwidget.formats.tensorflow.pytorch_trace import BORDER
+from graphwidget.formats.tensorflow.pytorch_trace import BORDER, GET_ATTRIBUTE
 from graphwidget.formats.tensorflow.tensors import dtype_of, shape_of, stored_dtype
 from graphwidget.graph.draft import Draft, Kind
-from graphwidget.graph.tensor_type import TensorType
+from graphwidget.graph.tensor_type import UNKNOWN, TensorType
 
 
 @dataclass
@@ -44,13 +44,21 @@ class Interface:
             body.outputs = [self.first_tensor + tensor for tensor in returned]
 
     def from_trace(self) -> dict[str, str]:
-        body = self.draft.bodies[self.body]
-        for node, proto in enumerate(self.block.nodes):
-            if proto.op == BORDER and proto.input:
-                body.outputs += self._outputs(node)
+        draft, block, body = self.draft, self.block, self.draft.bodies[self.body]
+        operands = [*zip(block.operand_nodes, block.operand_tensors, strict=True)]
+        used = {self.first_tensor + t for node, t in operands if block.ops[node] != GET_ATTRIBUTE}
+        for node, proto in enumerate(block.nodes):
+            outputs, read = self._outputs(node), block.operand_tensors[block.operand_span(node)]
+            if proto.op == BORDER and read:
+                body.outputs += outputs
+                # PyTorch gives every output the shape [1].
+                known = draft.tensor_types[self.first_tensor + read[0]] if read[0] >= 0 else UNKNOWN
+                draft.tensor_types[outputs.start : outputs.stop] = [known] * len(outputs)
             elif proto.op == BORDER:
-                self.draft.kinds[self.first_node + node] = Kind.INPUT
-                body.inputs += self._outputs(node)
+                draft.kinds[self.first_node + node] = Kind.INPUT
+                body.inputs += outputs
+            elif proto.op == GET_ATTRIBUTE and not used.isdisjoint(outputs):
+                draft.kinds[self.first_node + node] = Kind.PARAMETER
         return {"producer": "PyTorch"}
 
     def from_signatures(self, signatures: Mapping[str, Any]) -> dict[str, str]:
@@ -82,7 +90,7 @@ class Interface:
 
 def _dense_parts(info: Any) -> list[tuple[str, TensorType]]:
     if info.HasField("coo_sparse"):
-        return [(name, TensorType(None, None)) for _, name in info.coo_sparse.ListFields()]
+        return [(name, UNKNOWN) for _, name in info.coo_sparse.ListFields()]
     return [
         (
             part.name,

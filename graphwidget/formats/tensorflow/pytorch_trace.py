@@ -7,6 +7,7 @@ from typing import Any
 from graphwidget.graph.draft import Kind
 
 BORDER = "IO Node"  # the op of the model's inputs and outputs
+GET_ATTRIBUTE = "prim::GetAttr"  # gets a submodule, or a weight
 TRACE_KINDS = {"prim::Constant": Kind.CONSTANT, "Parameter": Kind.PARAMETER}
 
 

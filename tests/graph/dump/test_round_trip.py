@@ -10,7 +10,8 @@ from graphwidget.graph.tensor_type import TensorType
 from tests.round_trip import check_round_trip
 
 PIECES = [
-    *'a b / ret ret_1 % " \\ ( ) [ ] { } , : = ? e 0 _0 _5 é \ufffd \0'.split(" "),
+    *'ab/%"\\()[]{},:=?e0é\ufffd\0',
+    *["ret", "ret_1", "_0", "_5"],
     *[" ", ", ", " : ", ": ", "\n", "\r", "\t", "\u2028", "))", "})", "] (", '", k: ', '"}'],
     *["_graph_0", "_input_3", "), attrs = {", " [#users=1] = ", "DT_FLOAT", "value", "Data"],
 ]
