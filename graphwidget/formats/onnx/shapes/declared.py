@@ -14,10 +14,15 @@ _MADE_UP = re.compile(r".*_dim_[0-9]+")  # an exporter's name for a size that it
 
 
 def is_complete(found: TensorType) -> bool:
-    return (
-        found.dtype is not None
-        and found.shape is not None
-        and all(_meant(dim) is not None for dim in found.shape)
+    if found.dtype is None or found.shape is None:
+        return False
+    return all(isinstance(dim, int) or _is_chosen(dim) for dim in found.shape)
+
+
+def _is_chosen(dim: Dim) -> bool:
+    """Whether it is a name that someone chose, and not a tool's stopgap or unreduced formula."""
+    return isinstance(dim, str) and not (
+        "(" in dim or _meant(dim) is None or _MADE_UP.fullmatch(dim)
     )
 
 
@@ -57,7 +62,8 @@ def shown_type(fact: Fact, declared: TensorType, is_result: bool) -> TensorType:
     dims = list(map(sizes.shown, fact.shape))
     if declared.shape is not None and len(declared.shape) == len(dims):
         for axis, (size, dim) in enumerate(zip(fact.shape, declared.shape, strict=True)):
-            chosen = isinstance(dim, str) and _meant(dim) and not _MADE_UP.fullmatch(dim)
-            if chosen and (is_result or not (isinstance(size, int) or sizes.is_name(size))):
+            if _is_chosen(dim) and (
+                is_result or not (isinstance(size, int) or sizes.is_name(size))
+            ):
                 dims[axis] = dim
     return TensorType(fact.dtype, tuple(dims))

@@ -193,6 +193,7 @@ def _dequantized_dtype(call: Call) -> str | None:
     "LogSoftmax LpNormalization Mish PRelu Reciprocal Relu Round Scatter ScatterElements ScatterND "
     "Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Tan Tanh ThresholdedRelu Trilu"
 )
+@rule("RotaryEmbedding Swish")
 @rule("IsNaN IsInf", "bool")
 @rule("RandomNormalLike RandomUniformLike Bernoulli EyeLike", _like_dtype)
 @rule("QuantizeLinear", _quantized_dtype)

@@ -33,7 +33,7 @@ _NEWEST = 1_000
 
 
 def infer_types(draft: Draft) -> None:
-    """Operands must have been added in node order. Only the first nodes of a huge graph are done."""
+    """Operands must have been added in node order. A huge graph is done only in part."""
     _Inference(draft).run()
     if len(draft.paths) > MAX_INFERRED_NODES:
         draft.metadata["shapes"] = f"Inferred for the first {MAX_INFERRED_NODES:,} nodes only."

@@ -46,8 +46,13 @@ def _packed_matmul(call: Call) -> Outcome:
 @rule("Gemm")
 @rule("FusedGemm", domain=_RUNTIME)
 def _gemm(call: Call) -> Outcome:
-    a, b = (call.fact(slot).shape or unknowns(2) for slot in (0, 1))
-    return (a[1 if call.attr("transA") else 0], b[0 if call.attr("transB") else 1])
+    matrices_only = call.version <= 24
+    a = unknowns(2) if matrices_only and call.fact(0).shape is None else call.shape(0)
+    b = call.fact(1).shape or unknowns(2)
+    rows = a[::-1][:-1] if call.attr("transA") else a[:-1]
+    if len(b) != 2 or (len(a) != 2 and call.attr("transA")):
+        raise NotKnownError
+    return (*rows, b[0 if call.attr("transB") else 1])
 
 
 def _windows(call: Call, space: Sizes, kernel: Sequence[Size]) -> Iterator[tuple[Any, ...]]:
@@ -176,6 +181,23 @@ def _embed_layer_norm(call: Call) -> Outcome:
 def _fused_attention(call: Call) -> Outcome:
     widths = call.attr("qkv_hidden_sizes")
     return (*call.shape(0)[:2], widths[2] if widths else floor_divide(call.shape(1)[1], 3))
+
+
+@rule("Attention", 0, 1, 2, 0)
+def _attention(call: Call) -> Outcome:
+    query, key, value = (
+        _by_head(call.shape(slot), call.attr("kv_num_heads" if slot else "q_num_heads"))
+        for slot in range(3)
+    )
+    length = key[2] + (call.shape(4)[2] if call.has(4) else 0)
+    result: Sizes = (*query[:3], value[3])
+    if len(call.shape(0)) == 3:
+        result = (query[0], query[2], query[1] * value[3])
+    return [result, (*key[:2], length, key[3]), (*key[:2], length, value[3]), (*query[:3], length)]
+
+
+def _by_head(shape: Sizes, heads: int) -> Sizes:
+    return shape if len(shape) == 4 else (shape[0], heads, shape[1], floor_divide(shape[2], heads))
 
 
 @rule("LSTM GRU RNN")

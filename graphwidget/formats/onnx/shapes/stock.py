@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from onnx import NodeProto, checker, defs, helper, numpy_helper, shape_inference
 from graphwidget.formats.onnx.shapes.facts import Call, Fact
 from graphwidget.formats.onnx.shapes.sizes import Expr, Size, unknown
 from graphwidget.formats.onnx.value_types import declared_type, type_proto
-from graphwidget.graph.tensor_type import TensorType
+from graphwidget.graph.tensor_type import UNKNOWN, Dim, TensorType
 
 _REFUSALS = (
     shape_inference.InferenceError,
@@ -21,38 +22,50 @@ _REFUSALS = (
     IndexError,
     RuntimeError,
 )
+_TRIAL_SIZE = 720  # divisible by most strides and head counts
 
 
 def stock_facts(call: Call, node: NodeProto, schema: Any) -> list[Fact]:
-    aliases: dict[Size, str] = {}
+    node.input.extend("" if fact is None else f"in{slot}" for slot, fact in enumerate(call.inputs))
+    node.output.extend(f"out{slot}" for slot in range(call.output_count))
+    symbols = (s for fact in call.inputs if fact for s in fact.shape or () if isinstance(s, Expr))
+    aliases = {size: f"size{index}" for index, size in enumerate(dict.fromkeys(symbols))}
+    found = _ask(call, node, schema, aliases)
+    # Some of the library's rules compute with a symbolic size as if it were 0, so a number that
+    # they give counts only if it also comes out for real sizes.
+    trial = _ask(call, node, schema, dict.fromkeys(aliases, _TRIAL_SIZE)) if aliases else found
+    meanings: dict[Dim, Size] = {alias: size for size, alias in aliases.items()}
+    facts = []
+    for slot, (dtype, dims) in enumerate(found):
+        tried = (trial[slot].shape if trial else None) or ()
+        sizes = (
+            dim
+            if isinstance(dim, int) and (dim,) == tried[axis : axis + 1]
+            else meanings.get(dim) or unknown()
+            for axis, dim in enumerate(dims or ())
+        )
+        facts.append(Fact(dtype, None if dims is None else tuple(sizes)))
+    return facts
+
+
+def _ask(
+    call: Call, node: NodeProto, schema: Any, stand_ins: Mapping[Expr, Dim]
+) -> list[TensorType]:
     types, data = {}, {}
-    for slot, fact in enumerate(call.inputs):
-        node.input.append("" if fact is None else f"in{slot}")
+    for name, fact in zip(node.input, call.inputs, strict=True):
         if fact is None:
             continue
-        shape = fact.shape and tuple(
-            size if isinstance(size, int) else aliases.setdefault(size, f"size{len(aliases)}")
-            for size in fact.shape
-        )
+        shape = fact.shape and tuple(s if isinstance(s, int) else stand_ins[s] for s in fact.shape)
         if (proto := type_proto(TensorType(fact.dtype, shape))) is None:
             return []
-        types[f"in{slot}"] = proto
+        types[name] = proto
         if fact.values is not None and not any(
             item is None or isinstance(item, Expr) for item in fact.values.flat
         ):
-            data[f"in{slot}"] = numpy_helper.from_array(np.array(fact.values, dtype=fact.dtype))
-    node.output.extend(f"out{slot}" for slot in range(call.output_count))
+            data[name] = numpy_helper.from_array(np.array(fact.values, dtype=fact.dtype))
     opsets = [helper.make_opsetid(node.domain, schema.since_version)]
     try:
         found = shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
     except _REFUSALS:
         return []
-    meanings: dict[object, Size] = {alias: size for size, alias in aliases.items()}
-    facts = []
-    for name in node.output:
-        dtype, dims = declared_type(found[name]) if name in found else (None, None)
-        sizes = (
-            dim if isinstance(dim, int) else meanings.get(dim) or unknown() for dim in dims or ()
-        )
-        facts.append(Fact(dtype, None if dims is None else tuple(sizes)))
-    return facts
+    return [declared_type(found[name]) if name in found else UNKNOWN for name in node.output]
