@@ -56,17 +56,30 @@ def join_calls(calls: Sequence[Step]) -> Step:
         return calls[0]
     draft = redraft(calls[0].graph.columns)
     draft.details = _JoinedDetails([call.graph.columns for call in calls])
-    values, outputs, error = dict(calls[0].values), list(calls[0].roles.outputs), calls[0].error
-    for index, call in enumerate(calls[1:], 1):
-        start, prefix = len(draft.tensor_types), f"call@{index}/"
-        _append(draft, redraft(call.graph.columns), prefix)
-        values |= {tensor + start: value for tensor, value in call.values.items()}
-        outputs += [tensor + start for tensor in call.roles.outputs]
+    values: dict[int, NDArray[Any]] = {}
+    attrs: dict[int, Mapping[str, Any]] = {}
+    roles, error, nodes, tensors = Roles(), None, 0, 0
+    for index, call in enumerate(calls):
+        prefix = f"call@{index}/" if index else ""
+        if index:
+            _append(draft, redraft(call.graph.columns), prefix)
+        values |= {tensor + tensors: value for tensor, value in call.values.items()}
+        attrs |= {node + nodes: found for node, found in call.attrs.items()}
+        _add_roles(roles, call.roles, nodes, tensors)
+        nodes, tensors = len(draft.paths), len(draft.tensor_types)
         if call.error is not None:
             error = RunError(call.error.node and prefix + call.error.node, call.error.exception)
     stats = np.concatenate([call.stats for call in calls])
-    graph = Graph(assemble(draft))
-    return Step(calls[0].number, graph, stats, values, Roles(outputs=outputs), error=error)
+    if any(call.roles.phases is not None for call in calls):
+        roles.phases = np.concatenate([call.phases for call in calls])
+    return Step(calls[0].number, Graph(assemble(draft)), stats, values, roles, attrs, error)
+
+
+def _add_roles(roles: Roles, call: Roles, nodes: int, tensors: int) -> None:
+    for key in ("outputs", "losses", "applied"):
+        getattr(roles, key).extend(tensor + tensors for tensor in getattr(call, key))
+    for key, shift in (("gradients", tensors), ("updates", tensors), ("forward_of", nodes)):
+        getattr(roles, key).update((a + nodes, b + shift) for a, b in getattr(call, key).items())
 
 
 def _append(draft: Draft, call: Draft, prefix: str) -> None:

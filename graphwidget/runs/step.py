@@ -85,3 +85,9 @@ class Step:
     attrs: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     error: RunError | None = None
     hits: list[Hit] = field(default_factory=list)
+
+    @property
+    def phases(self) -> NDArray[np.int8]:
+        """Each node's Phase."""
+        phases = self.roles.phases
+        return np.zeros(len(self.graph.columns), dtype=np.int8) if phases is None else phases

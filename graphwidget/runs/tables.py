@@ -31,12 +31,12 @@ def stat_columns(stats: NDArray[np.void]) -> dict[str, Any]:
 
 
 def _tensor_columns(step: Step, tensors: Ints) -> dict[str, Any]:
-    columns, phases = step.graph.columns, step.roles.phases
+    columns = step.graph.columns
     nodes = columns.tensor_node[tensors]
     return {
         "node": pick(columns.names, nodes),
         "scope": pick(columns.hierarchy.names, columns.hierarchy.node_scope[nodes]),
-        "phase": objects(PHASE_NAMES)[np.zeros_like(nodes) if phases is None else phases[nodes]],
+        "phase": objects(PHASE_NAMES)[step.phases[nodes]],
         **type_columns(columns, tensors),
     }
 

@@ -18,7 +18,7 @@ from graphwidget.widget import wire
 from graphwidget.widget.features import Feature, Handler, Subject
 from graphwidget.widget.paint import Measure, Paint
 from graphwidget.widget.tensors import trends
-from graphwidget.widget.tensors.measures import OFF_SCALE, RUN_MEASURES, RunMeasure
+from graphwidget.widget.tensors.measures import RUN_MEASURES, RunMeasure
 from graphwidget.widget.view import View
 from graphwidget.widget.wire import Json, param
 
@@ -110,10 +110,7 @@ def _paint(view: View, measure: RunMeasure) -> Paint:
     if measure.combine == "sum":
         values[view.graph.columns.first_output < 0] = 0
         return Paint(title, values, "sum", "count")
-    huge = np.flatnonzero(np.isfinite(values) & (values > OFF_SCALE))
-    notes = {int(node): f"{values[node]:.2g}" for node in huge}
-    values[huge] = np.inf
-    return Paint(title, values, notes=notes)
+    return Paint(title, values)
 
 
 class _Follower:

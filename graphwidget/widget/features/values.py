@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import GraphError, InvalidArgumentError
+from graphwidget.graph.traversal import tensor_history
 from graphwidget.runs.step import Status
 from graphwidget.widget.features import Feature, Handler
 from graphwidget.widget.tensors.viewer import stored_views, viewer_handlers
@@ -19,6 +21,7 @@ from graphwidget.widget.wire import Json, param
 
 # What an exported page holds at most; a tile is 512 numbers.
 MAX_EXPORTED_TENSORS, MAX_EXPORTED_TILES = 4_000, 8_000
+_MOST_CHOICES = 200
 
 
 def _array(view: View, params: Json) -> NDArray[Any]:
@@ -31,21 +34,48 @@ def _array(view: View, params: Json) -> NDArray[Any]:
     return run.value(tensor, step) if of == "value" else run.compare_steps(tensor, step).diff
 
 
+def _held(view: View, number: int | None) -> tuple[Columns, NDArray[np.bool_]]:
+    """Which tensors have a value."""
+    run, columns = view.run, view.graph.columns
+    if run is None or number is None:
+        return columns, np.isin(columns.kind, (Kind.PARAMETER, Kind.CONSTANT))[columns.tensor_node]
+    step = run.step_at(number)
+    return step.graph.columns, step.stats["status"] == Status.KEPT
+
+
+def _choices(view: View, params: Json) -> Json:
+    """A node's tensors, or those at a scope's border and its weights, with what each has."""
+    picture, columns = view.picture, view.graph.columns
+    place = picture.place(param(params, "name", str))
+    tensors = tensor_history(columns, place, 0, picture.hierarchy).tensors[:_MOST_CHOICES]
+    if place.scope >= 0:
+        members = picture.hierarchy.members(place.scope)
+        weights = columns.first_output[members[columns.kind[members] == Kind.PARAMETER]]
+        tensors = np.append(tensors, weights[weights >= 0][:_MOST_CHOICES])
+    names = list(dict.fromkeys(columns.name_tensors(tensors)))
+    if view.run is None:
+        stored = set(columns.name_tensors(tensors[_held(view, None)[1][tensors]]))
+        return {"choices": [[name, True] for name in names if name in stored]}
+    number = view.run.step_at(param(params, "step", int)).number
+    kept = view.run.series(names, [number])[1][0]["status"] == Status.KEPT
+    return {"choices": list(zip(names, kept.tolist(), strict=True))}
+
+
 class Values(Feature):
     name = "values"
 
     def handlers(self) -> Mapping[str, Handler]:
-        return viewer_handlers("values", _array)
+        return {"values.choices": _choices, **viewer_handlers("values", _array)}
+
+    def info(self, view: View) -> Json | None:
+        return {} if len(view.graph.columns) else None
 
     def stored_answers(self, view: View, *, export: bool, values: bool) -> dict[str, Any]:
-        run, columns, number = view.run, view.graph.columns, None
+        run = view.run
         if not (export and values) or (run is not None and not run.step_numbers):
             return {}
-        held = np.isin(columns.kind, (Kind.PARAMETER, Kind.CONSTANT))[columns.tensor_node]
-        if run is not None:
-            step = run.step_at(view.step)
-            columns, number = step.graph.columns, step.number
-            held = step.stats["status"] == Status.KEPT
+        number = None if run is None else run.step_at(view.step).number
+        columns, held = _held(view, number)
         names = columns.name_tensors(np.flatnonzero(held))
         if len(names) > MAX_EXPORTED_TENSORS:
             warnings.warn(

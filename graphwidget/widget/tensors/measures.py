@@ -17,8 +17,7 @@ from graphwidget.runs.statistics import non_finite, peak
 from graphwidget.runs.step import Phase, Step
 from graphwidget.widget.paint import Floats
 
-# A mask filled with a float type's lowest value would flatten the rest of a colour scale.
-OFF_SCALE = 1e30
+_MASK_FILL = -1e30
 
 
 @dataclass(frozen=True)
@@ -56,10 +55,9 @@ def _float_outputs(step: Step) -> tuple[Ints, Ints]:
 
 def _gradients(step: Step) -> tuple[Ints, Ints]:
     """A parameter has its gradient. A backward op's results count for it and its forward op."""
-    columns, roles = step.graph.columns, step.roles
+    roles = step.roles
     nodes, tensors = _float_outputs(step)
-    phases = np.zeros(len(columns)) if roles.phases is None else roles.phases
-    backward = phases[nodes] == Phase.BACKWARD
+    backward = step.phases[nodes] == Phase.BACKWARD
     nodes, tensors = nodes[backward], tensors[backward]
     forward = ints([roles.forward_of.get(node, -1) for node in nodes.tolist()])
     # A backward op may only transpose a saved activation, so one counts if a gradient feeds it.
@@ -82,9 +80,21 @@ def _fed_by_gradients(step: Step) -> NDArray[np.bool_]:
     return fed
 
 
+def is_broken(stats: NDArray[np.void]) -> NDArray[np.bool_]:
+    """Minus infinity alone is what healthy masks hold."""
+    return (stats["nan_count"] > 0) | (stats["pos_inf_count"] > 0)
+
+
 def _unless_broken(values: Floats, stats: NDArray[np.void]) -> Floats:
     """A tensor with no finite value is beyond any scale, not unknown."""
-    return np.where(np.isnan(values) & (non_finite(stats) > 0), np.inf, values)
+    return np.where(np.isnan(values) & is_broken(stats), np.inf, values)
+
+
+def _peak(stats: NDArray[np.void]) -> Floats:
+    """A mask filled with float32's lowest value would flatten the scale, so that is left out."""
+    masked = (stats["min"] < _MASK_FILL) & (stats["max"] < -_MASK_FILL)
+    rest = np.where(stats["max"] < _MASK_FILL, np.nan, np.abs(stats["max"]))
+    return np.where(masked, rest, _unless_broken(peak(stats), stats))
 
 
 def _count(stats: NDArray[np.void]) -> Floats:
@@ -93,7 +103,7 @@ def _count(stats: NDArray[np.void]) -> Floats:
 
 
 RUN_MEASURES = {
-    "peak": RunMeasure("peak", _float_outputs, lambda stats: _unless_broken(peak(stats), stats)),
+    "peak": RunMeasure("peak", _float_outputs, _peak),
     "non_finite": RunMeasure("non-finite count", _outputs, _count, "sum"),
     "gradient": RunMeasure(
         "gradient size",

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from graphwidget.graph.errors import GraphError
 from graphwidget.graph.lookup import Place
 from graphwidget.runs.run import Run
-from graphwidget.runs.statistics import non_finite, peak
+from graphwidget.runs.statistics import peak
 from graphwidget.runs.step import Phase, Step
 from graphwidget.runs.tables import STATUS_NAMES
 from graphwidget.widget.picture.pages import Picture
-from graphwidget.widget.tensors.measures import RunMeasure
-from graphwidget.widget.tensors.viewer import histogram, stats_json
-from graphwidget.widget.wire import Json, cell
+from graphwidget.widget.tensors.measures import RunMeasure, is_broken
+from graphwidget.widget.tensors.viewer import brief, histogram, stats_json
+from graphwidget.widget.wire import Json
 
-# A sparkline's byte is a height up to 126, or 127 for none, plus 128 if a value is not finite.
+# A sparkline's byte is a height up to 126, or 127 for none, plus 128 for a NaN or +inf.
 _TOP, _GAP, _BROKEN = 126, 127, 128
 _BINS = 15
 _SAMPLED_VALUES = 1 << 16
@@ -41,13 +41,13 @@ def tensor_rows(run: Run, step: Step, names: Sequence[str], points: int) -> Json
     peaks = peak(stats)
     tops = np.fmax.reduce(peaks, axis=0)
     heights = np.rint(np.nan_to_num(peaks / np.where(tops > 0, tops, 1)) * _TOP)
-    trends = np.where(np.isnan(peaks), _GAP, heights) + _BROKEN * (non_finite(stats) > 0)
+    trends = np.where(np.isnan(peaks), _GAP, heights) + _BROKEN * is_broken(stats)
     rows = {}
     now = stats[steps.index(step.number)]
     for name, row, trend, top in zip(names, now, trends.T.astype(np.uint8), tops, strict=True):
         rows[name] = {**stats_json(row), "status": STATUS_NAMES[row["status"]]}
         if len(steps) > 1:
-            rows[name] |= {"trend": base64.b64encode(trend.tobytes()).decode(), "top": cell(top)}
+            rows[name] |= {"trend": base64.b64encode(trend.tobytes()).decode(), "top": brief(top)}
     return {"steps": steps, "rows": rows}
 
 
@@ -98,8 +98,8 @@ def layer_map(run: Run, step: Step, picture: Picture, scope: int, measure: RunMe
     """A measure by layer and step. At the top level, only the forward pass has layers."""
     columns, hierarchy = picture.columns, picture.hierarchy
     nodes, tensors = measure.links(step)
-    if scope == 0 and step.roles.phases is not None:
-        forward = step.roles.phases[nodes] == Phase.FORWARD
+    if scope == 0:
+        forward = step.phases[nodes] == Phase.FORWARD
         nodes, tensors = nodes[forward], tensors[forward]
     layers = _layers(picture, scope, np.bincount(nodes, minlength=len(columns)))
     layer_of = np.full(len(columns), -1)
@@ -110,7 +110,7 @@ def layer_map(run: Run, step: Step, picture: Picture, scope: int, measure: RunMe
     steps = sample_steps(run.store.numbers(), _LAYER_STEPS, step.number)
     values, broken = [], []
     for stats in run.series(names, steps)[1]:
-        values.append(list(map(cell, measure.combined(groups, stats, len(layers)))))
-        broken.append(np.unique(groups[non_finite(stats) > 0]).tolist())
-    layer_names = [picture.name_of(place) for place in layers]
+        values.append(list(map(brief, measure.combined(groups, stats, len(layers)))))
+        broken.append(np.unique(groups[is_broken(stats)]).tolist())
+    layer_names = [[picture.name_of(place), place.scope >= 0] for place in layers]
     return {"layers": layer_names, "steps": steps, "values": values, "broken": broken}

@@ -53,9 +53,14 @@ def _shares(values: NDArray[np.float64], low: float, high: float) -> NDArray[np.
         return (values / 2 - low / 2) / width if width > 0 else np.full(values.shape, 0.5)
 
 
+def brief(value: float) -> str | float | bool | None:
+    """Six digits are more than is shown, and half as long to send."""
+    return cell(float(f"{value:.6g}"))
+
+
 def stats_json(row: np.void) -> Json:
     """Unknown statistics are left out."""
-    found = {name: cell(row[name]) for name in ("min", "max", "mean", "std")}
+    found = {name: brief(row[name]) for name in ("min", "max", "mean", "std")}
     for key in ("nan", "pos_inf", "neg_inf", "zero"):
         found[key] = None if row[f"{key}_count"] < 0 else int(row[f"{key}_count"])
     return {key: value for key, value in found.items() if value is not None}

@@ -80,7 +80,7 @@ def test_inputs_come_in_order_in_a_dict_or_as_lists_and_are_copied():
 def test_wrong_inputs_get_the_list_of_expected_ones(args, kwargs, problem):
     with pytest.raises(gw.InvalidArgumentError, match=problem) as caught:
         gw.capture(dense(), *args, **kwargs)
-    assert "x: float32 N×3" in str(caught.value)
+    assert "x:float32N×3" in str(caught.value).replace(" ", "")
 
 
 def test_many_calls_give_a_history_with_each_steps_shapes(tmp_path):

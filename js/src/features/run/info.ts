@@ -1,0 +1,60 @@
+/** What graphwidget/widget/features/run.py sends. */
+
+import type { App } from "../../app.ts";
+
+/** Unknown statistics are absent. */
+export interface Stats {
+  min?: number;
+  max?: number;
+  mean?: number;
+  std?: number;
+  nan?: number;
+  pos_inf?: number;
+  neg_inf?: number;
+  zero?: number;
+}
+
+export type Stretch = [first: number, stride: number, count: number];
+
+export interface RunInfo {
+  step: number | null;
+  steps: Stretch[];
+  rank: number;
+  ranks: number[];
+  recording: boolean;
+  notes: string[];
+  error: { node: string | null; kind: string; text: string; inputs: string[] } | null;
+  measures: [name: string, label: string][];
+  /** Packed rows of every tensor; empty for a large graph. */
+  rows: string;
+}
+
+export function runInfo(app: App): RunInfo | undefined {
+  return app.feature<RunInfo>("run");
+}
+
+export function stepCount(steps: Stretch[]): number {
+  return steps.reduce((total, [, , count]) => total + count, 0);
+}
+
+export function stepAt(steps: Stretch[], index: number): number {
+  let rest = index;
+  for (const [first, stride, count] of steps) {
+    if (rest < count) return first + rest * stride;
+    rest -= count;
+  }
+  return 0;
+}
+
+export function indexOfStep(steps: Stretch[], step: number): number {
+  let before = 0;
+  for (const [first, stride, count] of steps) {
+    if (step < first + stride * (count - 1) + 1) return before + (step - first) / stride;
+    before += count;
+  }
+  return before - 1;
+}
+
+export function bytesOf(base64: string): Uint8Array {
+  return Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+}
