@@ -51,11 +51,12 @@ def unknown_fields(message: Any) -> list[str]:
     """What a message holds that its schema lacks: the source text, or else the field's number."""
     from google.protobuf.unknown_fields import UnknownFieldSet
 
+    found: Any = UnknownFieldSet(message)
     return [
         field.data.decode(errors="replace")
         if field.field_number == _UNKNOWN_TEXT and isinstance(field.data, bytes)
         else f"field {field.field_number}"
-        for field in UnknownFieldSet(message)
+        for field in found
     ]
 
 

@@ -96,7 +96,8 @@ class _Reader:
         recursive = recursive_calls(tops, self._callees, self._size)
         pending: list[tuple[int, int, list[int]]] = [
             (number, draft.add_body(graphs[number].name or "graph"), []) for number in tops
-        ][::-1]
+        ]
+        pending.reverse()
         while pending:
             number, body, passed = pending.pop()
             for node, op, operands in self._add_graph(number, body, passed):
@@ -132,7 +133,8 @@ class _Reader:
         counts = self._output_counts[number]
         added = [self._add_op(op, body, n) for op, n in zip(graph.op, counts, strict=True)]
         by_name = {op.name: ids for op, ids in zip(graph.op, added, strict=True)}
-        connected, inputs, results = [], [], []
+        connected, results = [], []
+        inputs: list[tuple[int, int, Any]] = []
         for op, (node, first) in zip(graph.op, added, strict=True):
             operands = []
             for name, slot in map(_split, op.input):

@@ -13,10 +13,26 @@ from graphwidget.graph.tensor_type import Shape, TensorType, numpy_dtype, shape_
 
 # A `dt` attribute holds a number of GE's C++ enum, which differs from a descriptor's.
 _NUMBERED_DTYPES = {
-    0: "FLOAT", 1: "FLOAT16", 2: "INT8", 3: "INT32", 4: "UINT8", 6: "INT16", 7: "UINT16",
-    8: "UINT32", 9: "INT64", 10: "UINT64", 11: "DOUBLE", 12: "BOOL", 13: "STRING",
-    16: "COMPLEX64", 17: "COMPLEX128", 23: "RESOURCE", 26: "VARIANT", 27: "BF16",
-    28: "UNDEFINED", 29: "INT4",
+    0: "FLOAT",
+    1: "FLOAT16",
+    2: "INT8",
+    3: "INT32",
+    4: "UINT8",
+    6: "INT16",
+    7: "UINT16",
+    8: "UINT32",
+    9: "INT64",
+    10: "UINT64",
+    11: "DOUBLE",
+    12: "BOOL",
+    13: "STRING",
+    16: "COMPLEX64",
+    17: "COMPLEX128",
+    23: "RESOURCE",
+    26: "VARIANT",
+    27: "BF16",
+    28: "UNDEFINED",
+    29: "INT4",
 }
 _UNKNOWN_RANK = [-2]
 

@@ -144,7 +144,7 @@ class _Reader:
     def _connect(self, copy: _Copy) -> None:
         draft, text = self.draft, copy.text
         body = draft.bodies[copy.body]
-        inputs = []
+        inputs: list[tuple[int, int]] = []  # (index, tensor)
         for name, element in text.elements.items():
             if name not in copy.nodes:
                 self._tensor(copy, name, element.number)  # checks those that nothing reads, too

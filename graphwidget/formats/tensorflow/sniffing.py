@@ -9,12 +9,14 @@ from itertools import islice
 from pathlib import Path
 
 from graphwidget.formats.protobuf_text import find_message
-from graphwidget.formats.protobuf_wire import LENGTH, Field, leading_fields
+from graphwidget.formats.protobuf_wire import LENGTH, Field, WireError, fields
 from graphwidget.formats.registry import Likeness
 from graphwidget.formats.source import Source
 from graphwidget.formats.tensorflow.records import has_record_header
 
 _MAX_FOLDERS = 10_000
+_MAX_FIELDS = 256
+_SAVED_MODEL_START = b"\x08\x01\x12"  # schema version 1, then a MetaGraph
 _TEXT_KINDS = {
     **dict.fromkeys(("node", "library", "versions"), "graphdef"),
     **dict.fromkeys(("meta_info_def", "graph_def"), "metagraph"),
@@ -39,6 +41,8 @@ def sniff(kind: str, source: Source) -> Likeness:
         return Likeness.CERTAIN if found else Likeness.NO
     if _binary_kind(source) == kind:
         return Likeness.LIKELY
+    if kind == "savedmodel" and source.head.startswith(_SAVED_MODEL_START):
+        return Likeness.WEAK
     start = find_message(source.head_text, _TEXT_KINDS)
     if start is None or _TEXT_KINDS[start["name"]] != kind:
         return Likeness.NO
@@ -49,17 +53,19 @@ def sniff(kind: str, source: Source) -> Likeness:
 
 
 def is_text(source: Source) -> bool:
-    return bool(source.head_text) and _binary_kind(source) is None
+    binary = source.head.startswith(_SAVED_MODEL_START) or _binary_kind(source)
+    return bool(source.head_text) and not binary
 
 
 def _descend(source: Source, numbers: tuple[int, ...]) -> Field | None:
     found = Field(0, LENGTH, 0, len(source.data))
     for number in numbers:
-        inside = leading_fields(source.data, found.start, found.end, limit=8)
-        matching = [field for field in inside if field[:2] == (number, LENGTH)]
-        if not matching:
+        # Writers may put fields in any order, and some do.
+        inside = islice(fields(source.data, found.start, found.end), _MAX_FIELDS)
+        try:
+            found = next(field for field in inside if field[:2] == (number, LENGTH))
+        except (StopIteration, WireError):
             return None
-        found = matching[0]
     return found
 
 

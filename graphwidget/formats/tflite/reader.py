@@ -95,7 +95,8 @@ class _Reader:
         pending: list[tuple[int, int, list[int]]] = [
             (number, draft.add_body(self._name(number), label=keys.get(number, "")), [])
             for number in tops
-        ][::-1]
+        ]
+        pending.reverse()
         while pending:
             number, body, passed = pending.pop()
             for node, operator, operands in self._add_subgraph(number, body, passed):

@@ -93,7 +93,7 @@ class _Writer:
                 yield from map(self._element_line, outputs)
         if section.returns:
             several = len(section.returns) > 1
-            results = [
+            results: list[Line] = [
                 [f"output_{number}=" if several else "", self._value(tensor)]
                 for number, tensor in enumerate(section.returns)
             ]
@@ -101,7 +101,7 @@ class _Writer:
             yield ["  return (", *_joined(results), ")"]
 
     def _type(self, tensor: int) -> str:
-        return self._types[self._columns.type_code[tensor]]
+        return self._types[int(self._columns.type_code[tensor])]
 
     def _name(self, name: str, node: int) -> Link:
         text = quoted(name) if name in self._element_names else name_text(name)

@@ -52,6 +52,12 @@ def test_a_saved_model_folder_gives_its_signatures_and_variables(tmp_path):
     assert graph.list_nodes()["parameters"].sum() == 12
 
 
+def test_a_meta_graphs_fields_may_come_in_any_order():
+    proto = meta_graph_pb2.MetaGraphDef.FromString(META.read_bytes())
+    signatures = meta_graph_pb2.MetaGraphDef(signature_def={str(n): {} for n in range(20)})
+    assert "y" in gw.load(signatures.SerializeToString() + proto.SerializeToString())
+
+
 def test_a_text_saved_model_has_a_graph_for_each_set_of_tags():
     proto = meta_graph_pb2.MetaGraphDef.FromString(META.read_bytes())
     text = "saved_model_schema_version: 1\n"

@@ -1,0 +1,71 @@
+"""The Text tab: the current scope's readable dump, a page at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from graphwidget.graph.draft import Kind
+from graphwidget.widget import wire
+from graphwidget.widget.features import Feature, Handler
+from graphwidget.widget.wire import Json
+
+if TYPE_CHECKING:
+    from graphwidget.widget.dump_pages import DumpPages
+    from graphwidget.widget.view import View
+
+# A dump reads weights, so only that of a small graph travels with a notebook.
+_NOTEBOOK_NODES, _NOTEBOOK_WEIGHT_BYTES = 250, 2**20
+_EXPORT_NODES, _EXPORT_PAGES, _EXPORT_SCOPES = 50_000, 30, 30
+
+
+class Text(Feature):
+    name = "text"
+
+    def handlers(self) -> Mapping[str, Handler]:
+        return {"text": _page, "text_find": _find}
+
+    def info(self, view: View) -> Json:
+        return {}
+
+    def stored_answers(self, view: View, *, export: bool, values: bool) -> dict[str, Any]:
+        columns = view.graph.columns
+        if len(columns) > (_EXPORT_NODES if export else _NOTEBOOK_NODES):
+            return {}
+        stored = columns.kind[columns.tensor_node] >= Kind.PARAMETER
+        if not export and columns.tensor_bytes[stored].sum(dtype=float) > _NOTEBOOK_WEIGHT_BYTES:
+            return {}
+        hierarchy = view.picture.hierarchy
+        outermost = (scope for level in hierarchy.levels for scope in level.tolist())
+        answers = {}
+        for scope in islice(outermost, _EXPORT_SCOPES if export else 1):
+            for shapes in (False, True):
+                for page in range(1 if scope else _EXPORT_PAGES):
+                    params = {"scope": hierarchy.names[scope], "shapes": shapes, "page": page}
+                    params |= {"step": view.step, "rank": view.process_rank}
+                    answer = answers[wire.answer_key("text", params)] = _page(view, params)
+                    if not answer["more"]:
+                        break
+        return answers
+
+
+def _pages(view: View, params: Json) -> DumpPages:
+    from graphwidget.widget.dump_pages import DumpPages
+
+    key = view.picture, wire.param(params, "scope", str), wire.param(params, "shapes", bool)
+    if view.cache.get("text", (None,))[0] != key:
+        view.cache["text"] = key, DumpPages(*key)
+    pages: DumpPages = view.cache["text"][1]
+    return pages
+
+
+def _page(view: View, params: Json) -> Json:
+    return _pages(view, params).page(wire.param(params, "page", int))
+
+
+def _find(view: View, params: Json) -> Json:
+    return _pages(view, params).find(wire.param(params, "name", str))
+
+
+FEATURE = Text()

@@ -1,0 +1,131 @@
+/** The Text tab: the current scope's readable dump, its names linked to the canvas. */
+
+import { type Signal, signal } from "@preact/signals";
+import { useEffect, useRef, useState } from "preact/hooks";
+import type { App } from "../../app.ts";
+import { useAnswer } from "../../data/use-answer.ts";
+import { isDisplayOnly } from "../../panels/history.tsx";
+import { Pending } from "../../panels/pending.tsx";
+import { pythonText } from "../../text.ts";
+import type { Tab } from "../feature.ts";
+import { highlight, type Piece } from "./highlight.tsx";
+
+interface DumpPage {
+  first: number;
+  lines: Piece[][];
+  more: boolean;
+}
+
+const shapeSwitches = new WeakMap<App, Signal<boolean>>();
+
+function showsShapes(app: App): Signal<boolean> {
+  const found = shapeSwitches.get(app) ?? signal(false);
+  shapeSwitches.set(app, found);
+  return found;
+}
+
+/** Whether the line defines this node, or one in this scope. */
+function defines([indent, link]: Piece[], name: string | null): boolean {
+  if (name === null || indent !== "  " || typeof link !== "object") return false;
+  return link[1] === name || link[1].startsWith(`${name}/`);
+}
+
+function Dump({ app, scope }: { app: App; scope: string }) {
+  const { selected, step, process_rank: rank } = app.traits;
+  const [page, setPage] = useState(0);
+  // What the selection is printed as, where that is another node: [the selection, that node].
+  const [standIn, setStandIn] = useState<[string, string]>();
+  const list = useRef<HTMLOListElement>(null);
+  const shapes = showsShapes(app).value;
+  const params = { scope, shapes, page, step: step.value, rank: rank.value };
+  const asked = useAnswer<DumpPage>(app, "text", params);
+  const { data } = asked;
+  const name = selected.value;
+  const current = standIn?.[0] === name ? standIn[1] : name;
+
+  // Once for each selection, so that turning the page does not bring it back.
+  const sought = useRef<string | null>(null);
+  useEffect(() => {
+    if (!data || name === sought.current) return;
+    sought.current = name;
+    if (name === null || data.lines.some((line) => defines(line, name))) return;
+    app.client
+      .askKernel<{ name: string | null; page: number }>("text_find", { scope, shapes, name }, true)
+      .then(({ data: found }) => {
+        if (found.name === null || selected.peek() !== name) return;
+        setStandIn([name, found.name]);
+        setPage(found.page);
+      })
+      .catch(() => {}); // Without a kernel the text just stays where it is.
+  }, [name, data]);
+
+  useEffect(() => {
+    // Not scrollIntoView, which would also move the notebook.
+    const panel = list.current?.parentElement;
+    const line = list.current?.querySelector("[aria-current=true]");
+    if (!panel || !line) return;
+    const top = line.getBoundingClientRect().top - panel.getBoundingClientRect().top;
+    if (top < 0 || top > panel.clientHeight - 20) panel.scrollTop += top - panel.clientHeight / 3;
+  }, [current, data]);
+
+  if (!data) return <Pending asked={asked} />;
+  const turn = (label: string, by: number) => (
+    <button type="button" class="link note" onClick={() => setPage(page + by)}>
+      {label}
+    </button>
+  );
+  return (
+    <>
+      {page > 0 && turn("Earlier lines", -1)}
+      <ol class="dump" aria-label="Readable dump" start={data.first + 1} ref={list}>
+        {data.lines.map((line, number) => (
+          <li key={number} aria-current={defines(line, current)}>
+            {line.map((piece) =>
+              typeof piece === "string" ? (
+                highlight(piece)
+              ) : piece[1] === "" ? (
+                <span class="string">{piece[0]}</span>
+              ) : (
+                <button
+                  type="button"
+                  class={piece[1] === current ? "link same" : "link"}
+                  title={piece[1]}
+                  onClick={() => app.navigation.focus(piece[1])}
+                >
+                  {piece[0]}
+                </button>
+              ),
+            )}
+          </li>
+        ))}
+      </ol>
+      {data.more && turn("Later lines", 1)}
+    </>
+  );
+}
+
+export const textTab: Tab = {
+  id: "text",
+  label: "Text",
+  order: 60,
+  Body: ({ app }) => <Dump key={app.traits.scope.value} app={app} scope={app.traits.scope.value} />,
+  Controls: ({ app }) => (
+    <label class="field">
+      <input
+        type="checkbox"
+        checked={showsShapes(app).value}
+        onChange={(event) => {
+          showsShapes(app).value = event.currentTarget.checked;
+        }}
+      />
+      Shapes
+    </label>
+  ),
+  python(app) {
+    const scope = app.traits.scope.value;
+    const around = [...(app.pages.value?.ancestors(scope) ?? []), scope];
+    const real = around.filter((name) => !isDisplayOnly(app, name)).at(-1) ?? "";
+    const args = [real && pythonText(real), showsShapes(app).value && "shapes=True"];
+    return `print(w.graph.readable_dump(${args.filter(Boolean).join(", ")}))`;
+  },
+};
