@@ -28,7 +28,7 @@ _SIZE = r"[0-9]{1,19}(?:\.[0-9]{1,3})? ?(?:[KMGTP](?:iB)?|B)"
 _START = re.compile(rf"(?<!Unpadded )\bSize:\s++({_SIZE})")
 _SPACE = re.compile(r"Largest program allocations in (\w+)")
 _UNPADDED = re.compile(rf"Unpadded size:\s++({_SIZE})")
-_SHAPE = re.compile(r"(?:Shape|Subshape):\s++(\w++\[[^\]\n]*+\](?:\{[^}\n]*+\})?)")
+_SHAPE = re.compile(r"(?:Shape|Subshape):\s++(\w++\[[^\]\n]{0,999}+\](?:\{[^}\n]{0,999}+\})?)")
 _LABEL = re.compile(r"XLA [Ll]abel:[ \t]++%?([\w.\-]++)( = )?([^\n]*+)")
 _OPCODE = re.compile(r"(?:^| )([a-z][a-z0-9\-]*+)\(")
 _OP_NAME = re.compile(r'op_name="((?:[^"\\\n]|\\.)*+)')
@@ -79,7 +79,8 @@ def read_memory_report(text_or_path: str | os.PathLike[str] | BaseException) -> 
     starts = list(_START.finditer(text))
     spaces = [(match.start(), match[1]) for match in _SPACE.finditer(text)][::-1]
     names, space = UniqueNames(), None
-    index, shapes, rows = [], [], []
+    index: list[str] = []
+    shapes, rows = [], []
     for start, following in zip(starts, [*starts[1:], None], strict=False):
         entry = _END.split(text[start.end() : following.start() if following else None], 1)[0]
         while spaces and spaces[-1][0] < start.start():

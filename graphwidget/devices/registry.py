@@ -38,7 +38,7 @@ def register_device(name: str, function: Rule) -> None:
     """
     if not isinstance(name, str) or not name or not callable(function):
         raise InvalidArgumentError(
-            f"register_device takes a name and a function(shape, dtype); got {name!r}, {function!r}."
+            f"register_device takes a name and a function; got {name!r} and {function!r}."
         )
     if name in _BUILT_IN:
         raise InvalidArgumentError(f"{name!r} is a built-in device. Choose another name.")

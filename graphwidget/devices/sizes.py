@@ -64,12 +64,17 @@ def dense_strides(shape: Shape, order: Iterable[int]) -> tuple[int, ...] | None:
     return tuple(strides)
 
 
+def symbols_in(shapes: Iterable[Shape | None]) -> set[str]:
+    written = {size for shape in shapes for size in shape or () if isinstance(size, str)}
+    return {word for text in written for word in re.findall(r"\b[^\W\d]\w*+(?!\()", text)}
+
+
 def check_sizes(sizes: Mapping[str, int], shapes: Iterable[Shape | None]) -> None:
     """Refuses a size that is no count, or a name that no shape uses."""
     if not isinstance(sizes, Mapping):
         raise InvalidArgumentError(f"sizes is {sizes!r}; expected a dict such as {{'batch': 8}}.")
     written = {size for shape in shapes for size in shape or () if isinstance(size, str)}
-    symbols = {word for text in written for word in re.findall(r"[^\W\d]\w*\b(?!\()", text)}
+    symbols = symbols_in([tuple(written)])
     for name, size in sizes.items():
         if isinstance(size, bool) or not hasattr(size, "__index__") or size < 0:
             raise InvalidArgumentError(f"The size of {name!r} is {size!r}; expected an int >= 0.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,11 +27,41 @@ if TYPE_CHECKING:
 
 # For formats that do not say which values own a buffer.
 _ALIASES = frozenset(
-    ["Identity", "IdentityN", "StopGradient", "PreventGradient", "ReadVariableOp", "Enter", "Exit", "NextIteration", "Switch", "Merge", "Load", "Depend", "MakeTuple", "TupleGetItem", "Return", "NetOutput", "stop_gradient"]
+    [
+        "Identity",
+        "IdentityN",
+        "StopGradient",
+        "PreventGradient",
+        "ReadVariableOp",
+        "Enter",
+        "Exit",
+        "NextIteration",
+        "Switch",
+        "Merge",
+        "Load",
+        "Depend",
+        "MakeTuple",
+        "TupleGetItem",
+        "Return",
+        "NetOutput",
+        "stop_gradient",
+    ]
 )
 # These are views of a dense array, but a copy where the layout pads.
 _RESHAPES = frozenset(
-    ["Reshape", "Squeeze", "Unsqueeze", "Flatten", "ExpandDims", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "reshape", "squeeze", "expand_dims"]
+    [
+        "Reshape",
+        "Squeeze",
+        "Unsqueeze",
+        "Flatten",
+        "ExpandDims",
+        "RESHAPE",
+        "SQUEEZE",
+        "EXPAND_DIMS",
+        "reshape",
+        "squeeze",
+        "expand_dims",
+    ]
 )
 
 
@@ -60,10 +89,9 @@ class Placement:
         """`bytes`, `device_bytes` or `wasted_bytes` per tensor; -1 where unknown."""
         return _counts([getattr(found, name) for found in self.shapes])[self.codes]
 
-    @cached_property
-    def owned_waste(self) -> Ints:
-        """Wasted bytes per tensor as they count toward a total; -1 where unknown."""
-        return np.where(self.owns_buffer, self.sizes("wasted_bytes"), 0)
+    def owned(self, name: str) -> Ints:
+        """As `sizes`, but 0 for what stays out of totals."""
+        return np.where(self.owns_buffer, self.sizes(name), 0)
 
 
 def place_tensors(

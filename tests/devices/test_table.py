@@ -83,7 +83,7 @@ def test_scope_takes_a_scope_a_node_or_a_glob():
     graph = gw.load(FIXTURES / "tpu_loop.hlo")
     assert len(graph.device_shapes(scope="encoder")) == 6
     assert list(graph.device_shapes(scope="x").index) == ["x:0"]
-    assert graph.device_shapes(scope="grad*/dense")["location"].dropna().tolist() == ["train.py:12"]
+    assert graph.device_shapes(scope="grad*/dense")["op"].tolist() == ["bitcast", "dot"]
     with pytest.raises(gw.NodeNotInGraphError):
         graph.device_shapes(scope="decoder")
 

@@ -7,21 +7,28 @@ import re
 from graphwidget.formats.registry import Format, Likeness
 from graphwidget.formats.source import Source
 from graphwidget.graph.columns import Columns
+from graphwidget.graph.errors import FormatError
 
 _HEADER = re.compile(r"^[ \t]*+HloModule[ \t]+[%\w]", re.MULTILINE)
 _PARAMETER = re.compile(r"[\]})] parameter\([0-9]+\)")
+_MLIR = re.compile(r"\s*+(?:#[^\n]*+\s++)*+module [^\n]*mhlo\.")
 
 
 def _sniff(source: Source) -> Likeness:
     head = source.head_text[:65_536]
     if "HloModule" in head and _HEADER.search(head):
         return Likeness.CERTAIN
-    return Likeness.LIKELY if _PARAMETER.search(head) else Likeness.NO
+    return Likeness.LIKELY if _PARAMETER.search(head) or _MLIR.match(head) else Likeness.NO
 
 
 def _read(source: Source) -> Columns:
     from graphwidget.formats.hlo.reader import read_hlo
 
+    if _MLIR.match(source.head_text):
+        raise FormatError(
+            f"{source.label} is StableHLO, not HLO text. Pass the lowered function itself, "
+            "or save lowered.as_text('hlo', debug_info=True)."
+        )
     return read_hlo(source.text(), source.label)
 
 

@@ -10,7 +10,18 @@ from graphwidget.formats.hlo.resolved import Resolved
 
 # Their outputs are their operands, or the results of their bodies.
 _ALIASES = frozenset(
-    ["tuple", "get-tuple-element", "bitcast", "while", "call", "conditional", "opt-barrier", "domain", "add-dependency", "after-all"]
+    [
+        "tuple",
+        "get-tuple-element",
+        "bitcast",
+        "while",
+        "call",
+        "conditional",
+        "opt-barrier",
+        "domain",
+        "add-dependency",
+        "after-all",
+    ]
 )
 _MARKERS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "xla.sdy.")
 _ALIASED_OUTPUT = re.compile(r"\{([0-9]{0,9})\}:")

@@ -10,7 +10,18 @@ from graphwidget.formats.hlo import grammar
 from graphwidget.graph.errors import FormatError
 
 CALLING_ATTRIBUTES = frozenset(
-    ["calls", "to_apply", "condition", "body", "branch_computations", "true_computation", "false_computation", "called_computations", "select", "scatter"]
+    [
+        "calls",
+        "to_apply",
+        "condition",
+        "body",
+        "branch_computations",
+        "true_computation",
+        "false_computation",
+        "called_computations",
+        "select",
+        "scatter",
+    ]
 )
 # The attributes that shape the graph. The others are read when a user asks for them.
 _EAGER = CALLING_ATTRIBUTES | {

@@ -113,6 +113,8 @@ def _check_expansion(
         found = resolved[computation]
         edges = sum(len(slots) for reads in found.reads for slots in reads)
         own = len(found.reads) + found.first_slot[-1] + edges + len(found.controls) + 8
+        # Any instruction may adopt the longest scope, so long names count too.
+        own += len(found.reads) * (max(len(origin.op_name) for origin in found.origins) // 256)
         sizes[computation] = own + sum(sizes[callee] for callee in callees[computation])
         limits.check_limit("The size of the graph with calls expanded", sizes[computation], limit)
     limits.check_limit(
@@ -135,15 +137,15 @@ def _add_copy(draft: Draft, details: HloDetails, found: Resolved, copy: _Copy) -
     draft.node_bodies += [number] * len(instructions)
     draft.controls += [(first_node + a, first_node + b) for a, b in found.controls]
     details.instructions += instructions
-    for node, (instruction, outputs, reads, origin) in enumerate(
-        zip(instructions, found.outputs, found.reads, found.origins, strict=True), first_node
+    for node, (instruction, outputs, reads, location) in enumerate(
+        zip(instructions, found.outputs, found.reads, found.locations, strict=True), first_node
     ):
         draft.output_counts.append(len(outputs.types))
         draft.tensor_types += outputs.types
         draft.tensor_names += [""] * len(outputs.types) if outputs.starts else [instruction.name]
         details.shapes += outputs.texts
-        if origin.location:
-            draft.locations[node] = origin.location
+        if location:
+            draft.locations[node] = location
         for slots in reads:
             for slot in slots:
                 draft.operand_nodes.append(node)

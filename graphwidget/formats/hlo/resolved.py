@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from graphwidget.devices.xla_notation import COMMENT, read_xla_shape, split_list
 from graphwidget.formats.hlo import grammar
 from graphwidget.formats.hlo.origins import Origin, Origins
 from graphwidget.formats.hlo.parser import CALLING_ATTRIBUTES, Computation, Instruction, Module
-from graphwidget.formats.hlo.scopes import adopt_scopes
+from graphwidget.formats.hlo.scopes import adopt_locations, adopt_scopes
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.tensor_type import UNKNOWN, TensorType
 
@@ -45,7 +45,8 @@ class Resolved:
     calls: dict[int, list[Call]]
     parameters: list[int]  # instructions, by parameter number
     origins: list[Origin]
-    scopes: list[OpScope | None]
+    scopes: list[OpScope | None] = field(default_factory=list)
+    locations: list[str | None] = field(default_factory=list)
 
     def slots(self, instruction: int) -> range:
         if instruction < 0:
@@ -68,7 +69,7 @@ class Resolver:
             raise module.error(repeated.start, f"{repeated.name!r} is defined twice")
         outputs = [self._outputs.get(i.shape) or self._read_outputs(i) for i in instructions]
         first = [0, *accumulate(len(found.types) for found in outputs)]
-        resolved = Resolved(computation, outputs, first, [], [], [], {}, [], [], [])
+        resolved = Resolved(computation, outputs, first, [], [], [], {}, [], [])
         numbered = []
         for number, instruction in enumerate(instructions):
             attributes = instruction.attributes
@@ -93,10 +94,12 @@ class Resolver:
             resolved.reads.append(reads)
             resolved.origins.append(self._origin(instruction, resolved.calls.get(number)))
         resolved.parameters = [number for _, number in sorted(numbered)]
-        named = [origin.scope for origin in resolved.origins]
-        for number in resolved.parameters:
-            named[number] = None
+        # A copy of an argument bears the argument's name, which says nothing of its scope.
+        arguments = {resolved.origins[number].op_name for number in resolved.parameters}
+        named = [None if o.op_name in arguments else o.scope for o in resolved.origins]
         resolved.scopes = adopt_scopes(computation, resolved.operands, named)
+        located = [origin.location for origin in resolved.origins]
+        resolved.locations = adopt_locations(computation, resolved.operands, located)
         return resolved
 
     def _origin(self, instruction: Instruction, calls: list[Call] | None) -> Origin:

@@ -35,6 +35,18 @@ def adopt_scopes(
     return scopes
 
 
+def adopt_locations(
+    computation: Computation, operands: Sequence[Sequence[int]], located: Sequence[str | None]
+) -> list[str | None]:
+    """A copy made by the compiler is charged to the line of the first op that needs it."""
+    locations = list(located)
+    for number in range(len(locations) - 1, -1, -1):
+        for operand in operands[number] if locations[number] else ():
+            if located[operand] is None and computation.instructions[operand].operands:
+                locations[operand] = locations[number]
+    return locations
+
+
 def _shared(first: OpScope, second: OpScope) -> OpScope:
     if first is second:
         return first

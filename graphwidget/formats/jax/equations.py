@@ -11,7 +11,17 @@ import numpy as np
 from graphwidget.graph.tensor_type import TensorType
 
 _CALLS = frozenset(
-    ["jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"]
+    [
+        "jit",
+        "pjit",
+        "closed_call",
+        "core_call",
+        "remat2",
+        "checkpoint",
+        "custom_jvp_call",
+        "custom_vjp_call",
+        "custom_vjp_call_jaxpr",
+    ]
 )
 _MAPS = ("shard_map", "xla_pmap")
 _OURS = re.compile(r"[/\\]graphwidget[/\\]recorders[/\\]")

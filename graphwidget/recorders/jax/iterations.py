@@ -30,7 +30,7 @@ class Iteration(NamedTuple, Generic[Record]):
 
 
 class IterationChoice(Generic[Record]):
-    """The iteration that started the worst non-finite value in the loop's results, else the last."""
+    """The iteration that started the loop's worst non-finite result, or else the last."""
 
     def __init__(self, carry: Sequence[Any]) -> None:
         self.count = 0

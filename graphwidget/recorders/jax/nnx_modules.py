@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-# Kept on the traced copy of a module, so that it survives the copies that nnx.jit and nnx.grad make.
+# An attribute of a module's traced copy, so that it survives nnx.jit and nnx.grad copying that.
 _PATH = "_graphwidget_path"
 
 

@@ -34,6 +34,12 @@ def test_scopes_come_from_op_name_with_the_backward_pass_under_gradients(loop):
 def test_an_instruction_without_metadata_joins_the_scope_it_serves(loop):
     assert loop.node("bitcast.1").scope == "gradients/encoder/dense"
     assert loop.node("final").scope == "rnn"
+    assert (loop.node("copy.1").scope, loop.node("copy.1").location) == (
+        "encoder/dense",
+        "train.py:12",
+    )
+    renamed = gw.load(LOOP.replace("copy(%x),", 'copy(%x), metadata={op_name="x"},'))
+    assert renamed.node("copy.1").scope == "encoder/dense"
 
 
 def test_a_fusion_opens_to_show_its_members(loop):

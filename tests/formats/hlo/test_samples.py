@@ -17,7 +17,9 @@ def whole_dumps(shared_data):
 
 def assert_agrees_with_jaxlib(path):
     parser = pytest.importorskip("jaxlib._hlo")
-    module = parser.hlo_module_from_text(path.read_text())
+    # Current jaxlib refuses this older attribute.
+    text = path.read_text().replace(", api_version=API_VERSION_UNSPECIFIED", "")
+    module = parser.hlo_module_from_text(text)
     theirs = {
         instruction.name: (
             instruction.opcode.name[1:].lower(),
