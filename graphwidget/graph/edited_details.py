@@ -18,6 +18,7 @@ class Edit:
     attrs: Mapping[str, Any] = field(default_factory=dict)  # None removes one
     value: NDArray[Any] | None = None
     domain: str | None = None  # set when the op is; "" is the format's own
+    input_names: Sequence[str] | None = None
     added: bool = False
     origin: tuple[str, ...] = ()  # the names it was made from, then those they were made from
 
@@ -25,11 +26,11 @@ class Edit:
 class EditedDetails(MappedDetails):
     """`base` is never itself edited, however many rewrites there were."""
 
-    def __init__(
-        self, base: Details, nodes: Sequence[int], tensors: Sequence[int], edits: dict[int, Edit]
-    ) -> None:
+    def __init__(self, base: Details, nodes: Sequence[int], tensors: Sequence[int]) -> None:
         super().__init__(base, nodes, tensors)
-        self.edits = edits
+        self.edits: dict[int, Edit] = {}
+        self.base_bodies: list[int] = []
+        self.output_names: list[str] = []  # the framework's, for the main graph's outputs
 
     def attrs(self, node: int) -> Mapping[str, Any]:
         inherited = super().attrs(node)
@@ -44,6 +45,14 @@ class EditedDetails(MappedDetails):
             return edit.value
         return super().value(node)
 
+    def input_names(self, node: int) -> Sequence[str]:
+        edit = self.edits.get(node)
+        return (
+            super().input_names(node)
+            if edit is None or edit.input_names is None
+            else edit.input_names
+        )
+
 
 class Provenance:
     """Leads from a graph's nodes back to the nodes of the file that it came from."""
@@ -54,6 +63,8 @@ class Provenance:
             self._layers.append(details)
             details = details.base
         self.source = details
+        edited = [layer for layer in self._layers if isinstance(layer, EditedDetails)]
+        self.edited = edited[0] if edited else None
 
     def trace(self, node: int) -> tuple[int, Edit | None]:
         """The source's node, or -1, and the edit if there was one."""
@@ -65,3 +76,7 @@ class Provenance:
                 edit = layer.edits.get(node)
             node = layer.base_nodes[node]
         return node, edit
+
+    def body(self, number: int) -> int:
+        """The source's body that one stands for."""
+        return number if self.edited is None else self.edited.base_bodies[number]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
 
-from graphwidget.formats.onnx.value_types import DTYPE_CODES
 from graphwidget.graph.errors import InvalidArgumentError
 
 _NUMBERS: dict[int, Any] = {AttributeProto.INT: int, AttributeProto.FLOAT: float}
@@ -30,8 +29,6 @@ def make_attribute(key: str, value: Any, schema: Any) -> AttributeProto:
 def _fitted(value: Any, wanted: int | None) -> Any:
     if wanted == AttributeProto.TENSOR or (wanted is None and isinstance(value, np.ndarray)):
         return numpy_helper.from_array(np.asarray(value))
-    if wanted == AttributeProto.INT and isinstance(value, str):
-        return DTYPE_CODES[value]  # as in Cast's `to`
     if wanted in _NUMBERS:
         return _number(value, _NUMBERS[wanted])
     if wanted in _LISTS:

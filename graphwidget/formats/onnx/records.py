@@ -35,12 +35,20 @@ class Records:
         proto = self.source.site(original).node(original) if original >= 0 else None
         return "" if proto is None else domain_name(proto.domain)
 
-    def node(self, node: int, op: str) -> NodeProto:
-        """A copy with the edited op and attributes; its name and wiring are the source's."""
+    def node(self, node: int, op: str, *, bind: bool) -> NodeProto:
+        """A copy with the edited op and attributes, and the source's name and wiring.
+
+        `bind` fills in references to the attributes of an enclosing function.
+        """
         original, edit = self.trace(node)
         site, proto = self.site(node), NodeProto()
         if original >= 0 and (stored := site.node(original)) is not None:
             proto.CopyFrom(stored)
+            if bind and site.callers:
+                proto.ClearField("attribute")
+                for name, attribute in site.attributes(stored).items():
+                    proto.attribute.append(attribute)
+                    proto.attribute[-1].name = name
         if edit is None:
             return proto
         if edit.domain is not None:
@@ -60,15 +68,6 @@ class Records:
         changed = ((key, value) for key, value in edit.attrs.items() if value is not None)
         proto.attribute.extend(make_attribute(key, value, schema) for key, value in changed)
         return proto
-
-    def bound_node(self, node: int, op: str) -> NodeProto:
-        """As `node`, with references to a function's attributes filled in."""
-        proto = self.node(node, op)
-        bound = self.site(node).attributes(proto)
-        result = NodeProto(op_type=op, domain=proto.domain, attribute=bound.values())
-        for attribute, name in zip(result.attribute, bound, strict=True):
-            attribute.name = name
-        return result
 
     def stored(self, node: int) -> tuple[TensorType, TensorProto | NDArray[Any] | None]:
         """A weight's or constant's type, and its data if that is in memory."""

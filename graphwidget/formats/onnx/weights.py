@@ -168,6 +168,17 @@ class Weights:
         limits.check_limit("The size of a value in bytes", length, limits.MAX_VALUE_BYTES)
         return Extent(path, offset, length)
 
+    def is_reachable_from(self, model: Path, tensor: TensorProto) -> bool:
+        """Whether an external tensor's reference is still right in a model saved there."""
+        location = _entries(tensor).get("location", "")
+        if self.path is None:
+            beside = Weights(model)._locate(location)
+            return beside is not None and beside.is_file()
+        path = self._locate(location)
+        if path is not None:
+            self.check_unchanged(path)
+        return model.parent.resolve() == self.path.parent.resolve() and path != model.resolve()
+
     def _locate(self, location: str) -> Path | None:
         if location not in self._located:
             path = self._located[location] = self._inside_folder(location)

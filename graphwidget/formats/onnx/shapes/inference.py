@@ -143,7 +143,7 @@ class _Inference:
         if rule is None:
             schema = self.records.site(call.node).schema(call.op, domain)
             return (
-                stock_facts(call, self.records.bound_node(call.node, call.op), schema)
+                stock_facts(call, self.records.node(call.node, call.op, bind=True), schema)
                 if schema
                 else []
             )

@@ -26,8 +26,8 @@ _TRIAL_SIZE = 720  # divisible by most strides and head counts
 
 
 def stock_facts(call: Call, node: NodeProto, schema: Any) -> list[Fact]:
-    node.input.extend("" if fact is None else f"in{slot}" for slot, fact in enumerate(call.inputs))
-    node.output.extend(f"out{slot}" for slot in range(call.output_count))
+    node.input[:] = ["" if fact is None else f"in{slot}" for slot, fact in enumerate(call.inputs)]
+    node.output[:] = [f"out{slot}" for slot in range(call.output_count)]
     symbols = (s for fact in call.inputs if fact for s in fact.shape or () if isinstance(s, Expr))
     aliases = {size: f"size{index}" for index, size in enumerate(dict.fromkeys(symbols))}
     found = _ask(call, node, schema, aliases)

@@ -1,0 +1,35 @@
+"""Writes a file under a temporary name, so that its real name never holds half of it."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """A new file, removed on leaving unless `publish` has renamed it."""
+    path = folder / f".graphwidget-{uuid.uuid4().hex}.tmp"
+    try:
+        with path.open("xb") as file:
+            yield path, file
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def publish(path: Path, file: BinaryIO, target: Path) -> None:
+    if not file.closed:
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+    path.replace(target)
+
+
+def write_atomically(target: Path, data: bytes) -> None:
+    with staged(target.parent) as (path, file):
+        file.write(data)
+        publish(path, file, target)

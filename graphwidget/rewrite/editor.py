@@ -1,0 +1,288 @@
+"""The public editor."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphwidget.graph.draft import ABSENT, KIND_NAMES, Kind
+from graphwidget.graph.errors import InvalidArgumentError
+from graphwidget.graph.graph import Graph
+from graphwidget.graph.tensor_type import UNKNOWN, TensorType, checked_shape, dtype_name
+from graphwidget.rewrite import boundaries, redefinition
+from graphwidget.rewrite.dialects import dialect_of
+from graphwidget.rewrite.finishing import finish
+from graphwidget.rewrite.naming import make_optimized_node_name
+from graphwidget.rewrite.references import References
+from graphwidget.rewrite.workspace import Workspace
+
+
+class EditedNode(NamedTuple):
+    """A node as it stands at one moment of an edit."""
+
+    name: str
+    op: str
+    kind: str
+    attrs: dict[str, Any]
+    inputs: tuple[str | None, ...]
+    control_inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+class GraphEditor:
+    """Collects changes; `finish` checks them and gives a new graph. The original never changes.
+
+    A new node's name also says which body it is in: `If/then_branch/Neg` is in that branch.
+    """
+
+    def __init__(self, graph: Graph, *, sub_scope: str = "", prefix: str = "") -> None:
+        self.graph, self.sub_scope, self.prefix = graph, sub_scope, prefix
+        self._space = Workspace(graph.columns)
+        self._refs = References(self._space, graph.lookup)
+        self._dialect = dialect_of(graph.columns)
+        self._named_after: dict[str, list[int]] = {}
+        self._unique = itertools.count()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._space.index
+
+    def node(self, name: str) -> EditedNode:
+        space, node = self._space, self._refs.node(name)
+        return EditedNode(
+            space.names[node],
+            space.draft.ops[node],
+            KIND_NAMES[space.draft.kinds[node]],
+            copy.deepcopy(space.attrs(node)),
+            tuple(None if t < 0 else space.tensor_name(t) for t in space.operands[node]),
+            tuple(space.names[other] for other in space.controls[node]),
+            tuple(map(space.tensor_name, space.outputs[node])),
+        )
+
+    def is_used(self, tensor: str) -> bool:
+        """Whether a node reads the tensor, or a graph or body returns it."""
+        return self._is_used(self._refs.tensor(tensor))
+
+    def _is_used(self, tensor: int) -> bool:
+        return bool(self._space.readers(tensor) or self._space.returning(tensor))
+
+    def optimized_name(self, node: str, *others: str) -> str:
+        """A free name in `node`'s scope; a node added under it has these nodes as its origin."""
+        sources = [self._refs.node(name) for name in (node, *others)]
+        first, *rest = (self._space.names[source] for source in sources)
+        name = wanted = make_optimized_node_name(first, self.sub_scope, self.prefix, rest)
+        while self._refs.is_taken(name):
+            name = f"{wanted}_unique{next(self._unique)}"
+        self._named_after[name] = sources
+        return name
+
+    def _added(self, node: int) -> str:
+        name = self._space.names[node]
+        self._space.sources[node] += self._named_after.pop(name, [])
+        return name
+
+    def add_copy_node(self, name: str, node: str) -> str:
+        """Adds a node with everything of `node` but its name and its users."""
+        space, source, body = self._space, self._refs.node(node), self._refs.body_for(name)
+        new = space.copy_node(name, body, source)
+        if space.draft.kinds[new] == Kind.INPUT:
+            space.draft.bodies[body].inputs += space.outputs[new]
+        return self._added(new)
+
+    def add_empty_node(self, name: str) -> str:
+        """Adds a node to be filled in with `set_op`, `set_input` and `set_attr`."""
+        node = self._space.add_node(name, self._refs.body_for(name), "")
+        self._space.add_output(node, UNKNOWN)
+        return self._added(node)
+
+    def add_node(
+        self,
+        name: str,
+        op: str,
+        inputs: Iterable[str | None] = (),
+        *,
+        attrs: Mapping[str, Any] | None = None,
+        outputs: int | Iterable[tuple[Any, Any]] | None = None,
+    ) -> str:
+        """An input is `a`, `a:1`, `^a` (control) or None (left out).
+
+        An ONNX op from another domain is `com.microsoft::Gelu`. `outputs` is their number, or a
+        (dtype, shape) for each; it is needed only where the op's definition does not tell.
+        """
+        space, body = self._space, self._refs.body_for(name)
+        refs = [inputs] if isinstance(inputs, str) else list(inputs)
+        controls = [ref for ref in refs if ref and self._is_control(ref)]
+        sources = [self._refs.node(ref[1:]) for ref in controls]
+        tensors = [self._operand(ref) for ref in refs if ref not in controls]
+        attrs = {key: redefinition.plain(key, value) for key, value in (attrs or {}).items()}
+        facts = redefinition.describe(space, self._dialect, op, attrs, tensors)
+        declared = None if outputs is None else redefinition.output_types(outputs)
+
+        node = space.add_node(name, body, op)
+        for slot, tensor in enumerate(tensors):
+            space.connect(node, slot, tensor)
+        space.controls[node] = sources
+        space.change(node, attrs=attrs)
+        redefinition.define(
+            space,
+            self._dialect,
+            node,
+            facts._replace(outputs=facts.outputs if declared is None else declared),
+        )
+        self._refs.most_outputs[node] = facts.most_outputs if declared is None else 0
+        return self._added(node)
+
+    def _is_control(self, ref: str) -> bool:
+        """ONNX has no control inputs, so there `^a` gets the error for a tensor."""
+        marked = isinstance(ref, str) and ref.startswith("^") and ref not in self
+        return marked and not self._dialect.is_dataflow
+
+    def _operand(self, ref: str | None) -> int:
+        return ABSENT if ref is None or ref == "" else self._refs.tensor(ref)
+
+    def add_constant(self, name: str, value: ArrayLike) -> str:
+        return self.add_node(name, self._dialect.constant_op, attrs={"value": np.asarray(value)})
+
+    def add_input(self, name: str, dtype: Any, shape: Any) -> str:
+        found = TensorType(dtype_name(dtype), checked_shape(shape))
+        body = self._top(self._refs.body_for(name), name)
+        tensor = boundaries.add_input(self._space, self._dialect, name, body, found)
+        return self._added(self._space.makers[tensor])
+
+    def _top(self, body: int, name: str) -> int:
+        if body not in self._space.tops:
+            raise InvalidArgumentError(
+                f"{name!r} is inside {self._space.body_prefixes[body]!r}, and only a top-level "
+                "graph's inputs and outputs can change. Use extract_subgraph, or isolate the body."
+            )
+        return body
+
+    def set_op(self, node: str, op: str) -> None:
+        """Attributes stay; remove those that the new op lacks with `set_attr(node, key, None)`."""
+        space, found = self._space, self._refs.node(node)
+        facts = redefinition.describe(
+            space, self._dialect, op, space.attrs(found), space.operands[found]
+        )
+        space.drop_bodies(found)
+        redefinition.define(space, self._dialect, found, facts)
+        self._refs.most_outputs[found] = facts.most_outputs
+        space.retyped.add(found)
+
+    def set_input(self, node: str, slot: int, tensor: str | None) -> None:
+        """The slot after the last adds an operand; None leaves an optional one out."""
+        space, found, operand = self._space, self._refs.node(node), self._operand(tensor)
+        count = len(space.operands[found])
+        if not isinstance(slot, int | np.integer) or not 0 <= slot <= count:
+            raise InvalidArgumentError(
+                f"Input slot {slot!r} is out of range: {space.names[found]!r} has {count} inputs, "
+                f"numbered from 0, and slot {count} adds one."
+            )
+        space.connect(found, int(slot), operand)
+        while space.operands[found][-1:] == [ABSENT]:
+            space.operands[found].pop()
+        space.retyped.add(found)
+
+    def set_control_inputs(self, node: str, sources: Iterable[str]) -> None:
+        nodes = [self._refs.node(name.removeprefix("^")) for name in _names(sources)]
+        if nodes and self._dialect.is_dataflow:
+            raise InvalidArgumentError("ONNX has no control inputs; connect a tensor instead.")
+        self._space.controls[self._refs.node(node)] = nodes
+
+    def set_attr(self, node: str, key: str, value: Any) -> None:
+        """None removes the attribute."""
+        redefinition.set_attr(self._space, self._dialect, self._refs.node(node), key, value)
+
+    def set_value(self, node: str, value: ArrayLike) -> None:
+        """Gives a weight or constant other data. Python numbers take its present dtype."""
+        redefinition.set_value(self._space, self._dialect, self._refs.node(node), value)
+
+    def replace_uses(self, old: str, new: str) -> None:
+        """Makes every reader of `old` read `new`, in bodies too, and moves graph outputs.
+
+        The node that makes `new`, and the added nodes that lead to it, keep their inputs.
+        """
+        space, before, after = self._space, self._refs.tensor(old), self._refs.tensor(new)
+        if before == after:
+            return
+        maker = space.makers[after]
+        boundaries.move_uses(space, before, after, space.added_ancestry(maker))
+        if space.is_added(maker):
+            if not space.sources[maker]:
+                space.sources[maker].append(space.makers[before])
+            if space.draft.tensor_types[after] == UNKNOWN:  # inference overrules this
+                space.draft.tensor_types[after] = space.draft.tensor_types[before]
+
+    def remove(self, node: str) -> None:
+        """By the time of `finish`, nothing may use it."""
+        found = self._refs.node(node)
+        self._space.drop_bodies(found)
+        self._space.discard([found])
+
+    def make_input(self, tensor: str, *, dtype: Any = None, shape: Any = None) -> str:
+        """Puts a graph input in a tensor's place, and removes its maker if nothing else needs it.
+
+        Returns the input's name. In a saved ONNX model it is fed by the tensor's own name.
+        """
+        space, found = self._space, self._refs.tensor(tensor)
+        maker, known = space.makers[found], space.draft.tensor_types[found]
+        body = self._top(space.draft.node_bodies[maker], tensor)
+        wanted = TensorType(
+            dtype_name(dtype) or known.dtype, known.shape if shape is None else checked_shape(shape)
+        )
+        if not any(self._is_used(other) for other in space.outputs[maker] if other != found):
+            self.remove(space.names[maker])
+        new = space.makers[boundaries.cut(space, self._dialect, found, body, wanted)]
+        if maker in space.removed:
+            space.move_controls(maker, new)
+        return space.names[new]
+
+    def set_outputs(self, tensors: Iterable[str]) -> None:
+        space, refs = self._space, _names(tensors)
+        found = list(dict.fromkeys(map(self._refs.tensor, refs)))
+        body = self._one_top(found, refs)
+        if body == space.tops[0]:
+            known = dict(zip(space.draft.bodies[body].outputs, space.output_names, strict=True))
+            space.output_names = [known.get(t) or space.draft.tensor_names[t] for t in found]
+        space.set_results(body, found)
+
+    def order_inputs(self, tensors: Iterable[str]) -> None:
+        """Puts these graph inputs first, in this order."""
+        refs = _names(tensors)
+        found = list(map(self._refs.tensor, refs))
+        body = self._space.draft.bodies[self._one_top(found, refs)]
+        if not set(found) <= set(body.inputs):
+            raise InvalidArgumentError(f"Not all of {refs} are graph inputs. See make_input.")
+        body.inputs = list(dict.fromkeys([*found, *body.inputs]))
+
+    def _one_top(self, tensors: list[int], refs: list[str]) -> int:
+        space = self._space
+        bodies = {space.draft.node_bodies[space.makers[tensor]] for tensor in tensors}
+        if len(bodies) > 1:
+            raise InvalidArgumentError(f"{refs} are not all in one graph or body.")
+        return self._top(bodies.pop(), refs[0]) if bodies else space.tops[0]
+
+    def isolate(self, scope: str) -> dict[str, str]:
+        """Makes one body the whole graph, with the weights and constants that it captured.
+
+        Other captured tensors become inputs; the result gives the input's name for each.
+        """
+        space = self._space
+        bodies = [n for n, prefix in enumerate(space.body_prefixes) if prefix == scope]
+        if not (bodies := list(filter(space.is_live, bodies))):
+            raise InvalidArgumentError(
+                f"{scope!r} is not a graph or a body such as 'If/then_branch'."
+            )
+        made = {} if space.tops == bodies else boundaries.isolate(space, self._dialect, bodies[0])
+        return {space.tensor_name(old): space.names[space.makers[new]] for old, new in made.items()}
+
+    def finish(self) -> Graph:
+        """Raises InvalidArgumentError for a dangling input or a new cycle; editing may go on."""
+        return Graph(finish(self._space, self._dialect))
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -1,0 +1,75 @@
+"""When two nodes with the same operands are sure to give the same results."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from graphwidget.graph.draft import Kind
+from graphwidget.graph.errors import GraphError
+from graphwidget.graph.graph import Graph
+from graphwidget.graph.node import Node
+from graphwidget.rewrite.dialects import dialect_of
+from graphwidget.rewrite.purity import is_pure
+
+_MAX_CONSTANT_BYTES = 1 << 20  # larger ones are not worth reading
+_VARIABLE_OPS = ("Variable", "VariableV2", "TemporaryVariable")
+
+
+class Signatures:
+    def __init__(self, graph: Graph) -> None:
+        self._columns, self._dialect = graph.columns, dialect_of(graph.columns)
+        self._owners = {body.owner for body in graph.columns.bodies}
+
+    def of(self, node: Node) -> Hashable | None:
+        """Equal for nodes that differ at most in their operands; None for one that must stay."""
+        columns = self._columns
+        number = columns.index[node.name]
+        kind, outputs = columns.kind[number], columns.outputs(number)
+        domain = self._dialect.domain(number)
+        if domain is None or not outputs or number in self._owners or not is_pure(node.op):
+            return None
+        if kind == Kind.CONSTANT:
+            content = self._constant(number)
+        elif kind == Kind.OP and self._reads_only_values(number):
+            content = self._dialect.exact_attrs(number) or _frozen(node.attrs)
+        else:
+            return None
+        # An ONNX op may compute something else when an optional output is asked for.
+        asked = tuple(bool(columns.tensor_names[tensor]) for tensor in outputs)
+        place = (int(columns.node_body[number]), node.device)
+        return content and (place, domain, node.op, content, asked)
+
+    def _constant(self, node: int) -> Hashable | None:
+        size = self._columns.tensor_bytes[self._columns.first_output[node]]
+        try:
+            value = self._columns.details.value(node) if size <= _MAX_CONSTANT_BYTES else None
+        except GraphError:
+            return None
+        return None if value is None else _frozen(value)
+
+    def _reads_only_values(self, node: int) -> bool:
+        """What is read from a variable or a handle depends on when."""
+        columns = self._columns
+        operands = [tensor for tensor in columns.operands[node] if tensor >= 0]
+        return bool(operands) and not any(
+            columns.tensor_type(tensor).dtype == "resource"
+            or columns.op(int(columns.tensor_node[tensor])) in _VARIABLE_OPS
+            for tensor in operands
+        )
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.dtype.name, value.shape, hashlib.sha256(value.tobytes()).digest()
+    if isinstance(value, np.ndarray):
+        return value.shape, _frozen(value.tolist())
+    if isinstance(value, dict):
+        return "dict", frozenset((key, _frozen(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return "list", *map(_frozen, value)
+    plain = isinstance(value, int | float | str | bytes | np.generic | None)
+    return (type(value).__name__, repr(value)) if plain else object()

@@ -1,0 +1,44 @@
+"""Names for rewritten nodes, by the rules of TensorFlow's Grappler, and where they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from graphwidget.graph.edited_details import Provenance
+from graphwidget.graph.errors import InvalidArgumentError
+from graphwidget.graph.graph import Graph
+from graphwidget.graph.naming import last_segment
+
+
+def parse_node_scope_and_name(name: str) -> tuple[str, str]:
+    """`a/b/Add` as (`a/b`, `Add`)."""
+    scope, _, leaf = name.rpartition("/")
+    return scope, leaf
+
+
+def make_optimized_node_name(
+    name: str, sub_scope: str = "", prefix: str = "", others: Iterable[str] = ()
+) -> str:
+    """`[scope/][sub_scope/][prefix_]name`, then `_` and the last segment of each other node."""
+    if not sub_scope and not prefix:
+        raise InvalidArgumentError(
+            f"A new name for {name!r} needs a sub_scope or a prefix, or it would be the old one. "
+            "For an editor, give them to graph.edit(sub_scope=..., prefix=...)."
+        )
+    scope, leaf = parse_node_scope_and_name(name)
+    extras = map(last_segment, [others] if isinstance(others, str) else others)
+    leaf = "_".join([prefix, leaf, *extras] if prefix else [leaf, *extras])
+    return "/".join(filter(None, (scope, sub_scope, leaf)))
+
+
+def origins(graph: Graph) -> dict[str, tuple[str, ...]]:
+    """For each node that rewriting added, the names of the nodes that it was made from.
+
+    After several rewrites, the nearest come first, then those that they were made from.
+    """
+    columns = graph.columns
+    provenance = Provenance(columns.details)
+    if provenance.edited is None:
+        return {}
+    edits = ((name, provenance.trace(node)[1]) for node, name in enumerate(columns.names))
+    return {name: edit.origin for name, edit in edits if edit is not None and edit.added}

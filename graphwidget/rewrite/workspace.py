@@ -1,0 +1,231 @@
+"""A graph in the middle of being edited. Ids are never reused, so a removal only marks a node."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from graphwidget.graph.assemble import redraft
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.draft import ABSENT, Kind
+from graphwidget.graph.edited_details import Edit, Provenance
+from graphwidget.graph.tensor_type import TensorType
+
+
+def _rows(values: list[int], offsets: list[int]) -> list[list[int]]:
+    return [values[start:end] for start, end in pairwise(offsets)]
+
+
+class Workspace:
+    """`draft` holds the plain columns; the wiring is kept here, as a list per node."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns, self.draft = columns, redraft(columns)
+        self.provenance = Provenance(columns.details)
+        self.names = list(columns.names)
+        self.index = dict(columns.index)  # of the nodes that are not removed
+        self.operands = _rows(self.draft.operand_tensors, columns.operands.offsets.tolist())
+        self.controls = _rows(columns.controls.values.tolist(), columns.controls.offsets.tolist())
+        self.outputs = _rows(list(range(columns.tensor_count)), columns.output_offsets.tolist())
+        self.makers: list[int] = columns.tensor_node.tolist()
+        # What each node, tensor and body stands for in `columns`, or -1.
+        self.node_bases = list(range(len(columns)))
+        self.tensor_bases = list(range(columns.tensor_count))
+        self.body_bases = list(range(len(columns.bodies)))
+        self.removed: set[int] = set()
+        self.edits: dict[int, Edit] = {}
+        self.sources: dict[int, list[int]] = defaultdict(list)  # what an added node was made from
+        self.retyped: set[int] = set()  # nodes whose outputs may no longer have their types
+        self.tops = list(columns.top_bodies)
+        self.body_prefixes = [columns.hierarchy.names[scope] for scope in columns.body_scope]
+        self.members: dict[int, list[int]] = defaultdict(list)
+        self.owned: dict[int, list[int]] = defaultdict(list)
+        self.returners: dict[int, set[int]] = defaultdict(set)  # tensor to bodies; may be stale
+        for node, body in enumerate(self.draft.node_bodies):
+            self.members[body].append(node)
+        for number in range(len(columns.bodies)):
+            self._register_body(number)
+        edited = self.provenance.edited
+        results = self.draft.bodies[self.tops[0]].outputs
+        self.output_names = list(
+            edited.output_names if edited else map(columns.tensor_names.__getitem__, results)
+        )
+        self._later_readers: dict[int, list[int]] = defaultdict(list)
+
+    def _register_body(self, number: int) -> None:
+        body = self.draft.bodies[number]
+        self.owned[body.owner].append(number)
+        for tensor in body.outputs:
+            self.returners[tensor].add(number)
+
+    def is_added(self, node: int) -> bool:
+        return node >= len(self.columns)
+
+    def tensor_name(self, tensor: int) -> str:
+        node = self.makers[tensor]
+        return f"{self.names[node]}:{self.outputs[node].index(tensor)}"
+
+    def edit_of(self, node: int) -> Edit:
+        if node in self.edits:
+            return self.edits[node]
+        return self.provenance.trace(node)[1] or Edit()
+
+    def change(self, node: int, **fields: Any) -> None:
+        self.edits[node] = dataclasses.replace(self.edit_of(node), **fields)
+
+    def attrs(self, node: int) -> dict[str, Any]:
+        base = self.node_bases[node]
+        merged = {
+            **(self.columns.details.attrs(base) if base >= 0 else {}),
+            **self.edit_of(node).attrs,
+        }
+        return {key: value for key, value in merged.items() if value is not None}
+
+    def add_node(self, name: str, body: int, op: str, kind: int = Kind.OP) -> int:
+        draft, node = self.draft, len(self.names)
+        prefix = self.body_prefixes[body]
+        path = name.removeprefix(f"{prefix}/") if prefix else name
+        self.names.append(name)
+        self.index[name] = node
+        self.members[body].append(node)
+        self.node_bases.append(-1)
+        self.edits[node] = Edit(domain="", added=True)
+        for rows in (self.operands, self.controls, self.outputs):
+            rows.append([])
+        draft.paths.append(path)
+        draft.full_names.append(path)
+        draft.ops.append(op)
+        draft.kinds.append(kind)
+        draft.node_bodies.append(body)
+        return node
+
+    def add_output(self, node: int, found: TensorType, name: str = "", base: int = -1) -> int:
+        tensor = len(self.makers)
+        self.makers.append(node)
+        self.outputs[node].append(tensor)
+        self.tensor_bases.append(base)
+        self.draft.tensor_types.append(found)
+        self.draft.tensor_names.append(name)
+        return tensor
+
+    def connect(self, node: int, slot: int, tensor: int) -> None:
+        operands = self.operands[node]
+        operands += [ABSENT] * (slot + 1 - len(operands))
+        operands[slot] = tensor
+        self._later_readers[tensor].append(node)
+
+    def readers(self, tensor: int) -> list[int]:
+        first = self.columns.users[tensor] if tensor < self.columns.tensor_count else []
+        candidates = dict.fromkeys([*first, *self._later_readers.get(tensor, ())])
+        return [n for n in candidates if n not in self.removed and tensor in self.operands[n]]
+
+    def returning(self, tensor: int) -> list[int]:
+        """The bodies that have the tensor as an output."""
+        bodies = self.draft.bodies
+        found = (number for number in self.returners.get(tensor, ()) if self.is_live(number))
+        return [number for number in found if tensor in bodies[number].outputs]
+
+    def is_live(self, body: int) -> bool:
+        owner = self.draft.bodies[body].owner
+        return body in self.tops or (
+            owner >= 0 and owner not in self.removed and body in self.owned[owner]
+        )
+
+    def set_results(self, body: int, tensors: Sequence[int]) -> None:
+        self.draft.bodies[body].outputs = list(tensors)
+        for tensor in tensors:
+            self.returners[tensor].add(body)
+
+    def bodies_within(self, bodies: Sequence[int]) -> list[int]:
+        """These and the bodies nested in them, outer ones first."""
+        found = list(bodies)
+        for body in found:
+            found += [
+                inner for node in self.live_members(body) for inner in self.owned.get(node, ())
+            ]
+        return found
+
+    def live_members(self, body: int) -> list[int]:
+        return [node for node in self.members[body] if node not in self.removed]
+
+    def nodes_within(self, bodies: Sequence[int]) -> list[int]:
+        return [node for body in self.bodies_within(bodies) for node in self.live_members(body)]
+
+    def lineage(self, body: int) -> Iterator[tuple[int, int]]:
+        """Each enclosing body, innermost first, with its op that leads to `body`."""
+        while (owner := self.draft.bodies[body].owner) >= 0:
+            body = self.draft.node_bodies[owner]
+            yield body, owner
+
+    def discard(self, nodes: Sequence[int]) -> None:
+        for node in nodes:
+            if node not in self.removed:
+                self.removed.add(node)
+                del self.index[self.names[node]]
+
+    def drop_bodies(self, owner: int) -> None:
+        self.discard(self.nodes_within(self.owned.pop(owner, [])))
+
+    def copy_node(self, name: str, body: int, source: int) -> int:
+        """With all that is in its bodies."""
+        draft = self.draft
+        nodes, tensors = {source: self._copy_one(name, body, source)}, {}
+        bodies = []
+        for old in self.bodies_within(self.owned.get(source, [])):
+            original = draft.bodies[old]
+            number = len(draft.bodies)
+            draft.bodies.append(dataclasses.replace(original, owner=nodes[original.owner]))
+            self.body_bases.append(self.body_bases[old])
+            self.body_prefixes.append(name + self.body_prefixes[old][len(self.names[source]) :])
+            bodies.append(number)
+            for node in self.live_members(old):
+                inner = f"{self.body_prefixes[number]}/{draft.paths[node]}"
+                nodes[node] = self._copy_one(inner, number, node)
+                draft.full_names[nodes[node]] = draft.full_names[node]
+                for old_tensor, new in zip(
+                    self.outputs[node], self.outputs[nodes[node]], strict=True
+                ):
+                    tensors[old_tensor] = new
+                    draft.tensor_names[new] = draft.tensor_names[old_tensor]
+        for old, new in nodes.items():
+            for slot, tensor in enumerate(self.operands[old]):
+                self.connect(new, slot, tensors.get(tensor, tensor))
+            self.controls[new] = [nodes.get(other, other) for other in self.controls[old]]
+        for number in bodies:
+            copied = draft.bodies[number]
+            copied.inputs = [tensors.get(tensor, tensor) for tensor in copied.inputs]
+            copied.outputs = [tensors.get(tensor, tensor) for tensor in copied.outputs]
+            copied.arguments = [(outer, tensors.get(t, t)) for outer, t in copied.arguments]
+            self._register_body(number)
+        return nodes[source]
+
+    def _copy_one(self, name: str, body: int, source: int) -> int:
+        draft = self.draft
+        node = self.add_node(name, body, draft.ops[source], draft.kinds[source])
+        self.node_bases[node] = self.node_bases[source]
+        self.edits[node] = dataclasses.replace(self.edit_of(source), added=True, origin=())
+        self.sources[node].append(source)
+        for column in (draft.devices, draft.locations):
+            if source in column:
+                column[node] = column[source]
+        for tensor in self.outputs[source]:
+            self.add_output(node, draft.tensor_types[tensor], base=self.tensor_bases[tensor])
+        return node
+
+    def added_ancestry(self, node: int) -> set[int]:
+        """The node, the added nodes that lead to it, and all that is in their bodies."""
+        found, pending = set(), [node]
+        while pending:
+            if (current := pending.pop()) not in found:
+                found.add(current)
+                pending += self.nodes_within(self.owned.get(current, []))
+                makers = (self.makers[tensor] for tensor in self.operands[current] if tensor >= 0)
+                pending += filter(self.is_added, makers)
+        return found
+
+    def move_controls(self, old: int, new: int) -> None:
+        for sources in filter(None, self.controls):
+            sources[:] = [new if source == old else source for source in sources]
