@@ -9,28 +9,35 @@ import numpy as np
 
 from graphwidget.graph import tables
 from graphwidget.graph.adjacency import Ints, ints
+from graphwidget.graph.aggregation.proxies import Proxies
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.listing import Rows
+from graphwidget.graph.tensor_type import INT64_MAX
 
 
 def detail_columns(columns: Columns, rows: Rows) -> dict[str, Any]:
-    attrs, inputs, outputs = [], [], []
-    waiting = _control_targets(columns)
+    waiting, proxies = _control_targets(columns), Proxies(columns)
+    records: dict[str, list[Any]] = {
+        key: [] for key in ("attr", "input", "output", "proxy_input", "proxy_output")
+    }
+    apart, output_i = [], []
     for node, scope in zip(rows.nodes.tolist(), rows.scopes.tolist(), strict=True):
         members = columns.hierarchy.members(scope) if scope >= 0 else ints([node])
         inside = set(members.tolist()) if scope >= 0 else set()
-        attrs.append(copy.deepcopy(dict(columns.details.attrs(node))) if node >= 0 else {})
-        inputs.append(_inputs(columns, members, inside))
-        outputs.append(_outputs(columns, members, inside, waiting))
-    count = len(attrs)
+        attrs = copy.deepcopy(dict(columns.details.attrs(node))) if node >= 0 else {}
+        # MindSpore's reader keeps this field of a node among its attributes.
+        stated = attrs.get("output_i")
+        output_i.append(stated if type(stated) is int and 0 <= stated <= INT64_MAX else 0)
+        apart.append(proxies.members[node] if node >= 0 else scope in proxies.groups)
+        records["attr"].append(attrs)
+        records["input"].append(_inputs(columns, proxies, members, inside))
+        records["output"].append(_outputs(columns, proxies, members, inside, waiting))
+        records["proxy_input"].append(proxies.inputs(members.tolist(), scope))
+        records["proxy_output"].append(proxies.outputs(members.tolist(), scope))
     return {
-        "attr": tables.objects(attrs),
-        "input": tables.objects(inputs),
-        "output": tables.objects(outputs),
-        "proxy_input": tables.objects([{} for _ in range(count)]),
-        "proxy_output": tables.objects([{} for _ in range(count)]),
-        "independent_layout": np.zeros(count, dtype=bool),
-        "output_i": tables.counts(np.zeros(count, dtype=np.int64)),
+        **{key: tables.objects(values) for key, values in records.items()},
+        "independent_layout": np.array(apart, dtype=bool),
+        "output_i": tables.counts(np.array(output_i, dtype=np.int64)),
     }
 
 
@@ -42,29 +49,35 @@ def _control_targets(columns: Columns) -> dict[int, list[int]]:
     return targets
 
 
-def _record(columns: Columns, producer: int, tensor: int | None) -> dict[str, Any]:
+def _record(
+    columns: Columns, proxies: Proxies, producer: int, tensor: int | None
+) -> dict[str, Any]:
     return {
         "shape": [columns.tensor_type(output).shape for output in columns.outputs(producer)],
         "edge_type": "control" if tensor is None else "data",
-        "independent_layout": False,
+        "independent_layout": bool(proxies.members[producer]),
         "data_type": None if tensor is None else columns.tensor_type(tensor).dtype,
     }
 
 
-def _inputs(columns: Columns, members: Ints, inside: set[int]) -> dict[str, Any]:
+def _inputs(columns: Columns, proxies: Proxies, members: Ints, inside: set[int]) -> dict[str, Any]:
     read = [tensor for tensor in columns.operands.gather(members)[1].tolist() if tensor >= 0]
     edges: dict[int, int | None] = {int(columns.tensor_node[tensor]): tensor for tensor in read}
     for source in columns.controls.gather(members)[1].tolist():
         edges.setdefault(source, None)
     return {
-        columns.names[source]: _record(columns, source, tensor)
+        columns.names[source]: _record(columns, proxies, source, tensor)
         for source, tensor in edges.items()
         if source not in inside
     }
 
 
 def _outputs(
-    columns: Columns, members: Ints, inside: set[int], waiting: dict[int, list[int]]
+    columns: Columns,
+    proxies: Proxies,
+    members: Ints,
+    inside: set[int],
+    waiting: dict[int, list[int]],
 ) -> dict[str, Any]:
     records = {}
     for node in members.tolist():
@@ -72,5 +85,5 @@ def _outputs(
         edges += [(user, t) for t in columns.outputs(node) for user in columns.users[t]]
         for target, tensor in edges:
             if target not in inside:
-                records[columns.names[target]] = _record(columns, node, tensor)
+                records[columns.names[target]] = _record(columns, proxies, node, tensor)
     return records

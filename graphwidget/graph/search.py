@@ -134,7 +134,10 @@ def _is_weight(columns: Columns, node: int) -> bool:
     if _is_backward(name, full_name) or "optimizer-" in full_name or name.startswith("optimizer/"):
         return False
     if columns.details.weights_by_name_only:
-        return full_name.endswith((".weight", ".bias"))
+        # An optimizer's moments are named after their weights, but only it reads them.
+        users = (user for tensor in columns.outputs(node) for user in columns.users[tensor])
+        state = {"optimizer-" in columns.full_names[user] for user in users} == {True}
+        return full_name.endswith((".weight", ".bias")) and not state
     # Exporters rename a transposed weight to the likes of onnx::MatMul_812.
     ranks = (len(columns.tensor_type(tensor).shape or ()) for tensor in columns.outputs(node))
     return full_name.endswith(_WEIGHT_LEAVES) or any(rank >= 2 for rank in ranks)

@@ -184,7 +184,7 @@ class Run(Showable):
         columns = found.graph.columns
         history = traversal.tensor_history(columns, found.graph.lookup.place(name), depth)
         table = history_table(columns, history)
-        stats = frame(tables.stat_columns(found.stats[history.tensors]), list(table.index))
+        stats = frame(tables.stat_columns(found.rows(history.tensors)), list(table.index))
         return table.assign(**{str(key): stats[key] for key in stats})
 
     def tensor_id(self, step: Step, name: str) -> int:

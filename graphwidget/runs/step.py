@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from graphwidget.graph.adjacency import Ints
 from graphwidget.graph.graph import Graph
 
 
@@ -85,6 +86,14 @@ class Step:
     attrs: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     error: RunError | None = None
     hits: list[Hit] = field(default_factory=list)
+
+    def rows(self, tensors: Ints) -> NDArray[np.void]:
+        """Some of `stats`. A step that measures on demand then reads only these tensors."""
+        return self.stats[tensors]
+
+    def as_read(self) -> Step:
+        """With parameters as the ops read them, where a source shows them after their update."""
+        return self
 
     @property
     def phases(self) -> NDArray[np.int8]:

@@ -57,7 +57,7 @@ class Store(ABC):
             if step.graph is not graph:
                 graph, ids = step.graph, tensor_ids(step.graph, step.roles)
                 tensors = np.array([ids.get(name, -1) for name in names], dtype=np.int64)
-            stats[row, tensors >= 0] = step.stats[tensors[tensors >= 0]]
+            stats[row, tensors >= 0] = step.rows(tensors[tensors >= 0])
         return stats
 
 

@@ -87,7 +87,7 @@ def history_table(stores: Mapping[int, Store], pattern: str, empty: Step) -> pd.
                 columns = describe(step, tensors)
             last = step
             described.append(columns)
-            stats.append(step.stats[tensors])
+            stats.append(step.rows(tensors))
             places.append((number, rank))
     sizes = [len(part) for part in stats]
     if last is not None and not sum(sizes) and (miss := _miss(last, pattern)):

@@ -1,0 +1,46 @@
+"""A step whose statistics wait until they are needed."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph.adjacency import Ints
+from graphwidget.graph.graph import Graph
+from graphwidget.runs.mindspore_dump.readings import Readings
+from graphwidget.runs.step import Roles, Step, blank_stats
+
+
+class DumpStep(Step):
+    """`stats` reads every file of the step, and `rows` only those asked for."""
+
+    readings: Readings | None = None  # None in a copy, which has plain statistics
+
+    @classmethod
+    def of(cls, number: int, graph: Graph, roles: Roles, readings: Readings) -> DumpStep:
+        step = cls(number, graph, blank_stats(0), readings, roles)
+        step.readings = readings
+        del step.stats
+        return step
+
+    @cached_property
+    def stats(self) -> NDArray[np.void]:  # type: ignore[override]
+        return self.rows(np.arange(self.graph.columns.tensor_count))
+
+    def rows(self, tensors: Ints) -> NDArray[np.void]:
+        if self.readings is None or "stats" in vars(self):
+            return super().rows(tensors)
+        return self.readings.rows(tensors)
+
+    def as_read(self) -> Step:
+        return self._before_updates or self
+
+    @cached_property
+    def _before_updates(self) -> Step | None:
+        if self.readings is None or not (spoiled := self.readings.spoiled_by_update()):
+            return None
+        readings = self.readings.at_start(spoiled)
+        stats = readings.rows(np.arange(self.graph.columns.tensor_count))
+        return Step(self.number, self.graph, stats, readings, self.roles)
