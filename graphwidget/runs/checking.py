@@ -35,8 +35,10 @@ def find_hits(run: Run, watches: tuple[Any, ...]) -> tuple[list[Hit], list[str]]
     if not run.step_numbers:
         raise ValueNotKeptError("Not checked: the run has no recorded step.")
     hits: list[Hit] = []
+    traces = any(watcher.watch.rule.test == "harm" for watcher in watchers)
+    read = run.step_at if traces else run.store.brief_step
     for number in run.step_numbers:
-        step = run.step_at(number)
+        step = read(number)
         for watcher in watchers:
             hits += watcher.evaluate(step)
             watcher.advance(step)

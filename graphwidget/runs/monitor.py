@@ -9,6 +9,7 @@ import numpy as np
 
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.runs.diagnosis.harm import exposed
+from graphwidget.runs.statistics import non_finite
 from graphwidget.runs.step import Hit, Status, Step
 from graphwidget.runs.watcher import Watcher
 from graphwidget.runs.watches import WatchpointHit, as_watches
@@ -21,6 +22,12 @@ ON_HIT = ("stop", "continue", "raise")
 
 class StopRecording(BaseException):
     """Leaves the `with` block. An `except Exception` in the user's loop does not catch it."""
+
+
+def _may_matter(step: Step) -> bool:
+    """Whether a non-finite value reached a result, or state that a later step will read."""
+    carried = step.stats[list(step.roles.updates.values())]
+    return bool(exposed(step) or (non_finite(carried) > 0).any())
 
 
 class Monitor:
@@ -66,7 +73,7 @@ class Monitor:
         self._latest = [] if early else hits  # an early hit has halted the loop already
         for watcher in self._watchers:
             watcher.advance(step)
-        if step.values and not hits and "" not in self._keep and not exposed(step):
+        if step.values and not hits and "" not in self._keep and not _may_matter(step):
             self._drop_suspects(step)
         return hits
 

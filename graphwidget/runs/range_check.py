@@ -66,7 +66,7 @@ def _per_graph(run: Run, limit: float) -> Any:
     first: Step | None = None
     peaks, steps, masks = np.zeros(0), np.zeros(0, dtype=np.int64), np.zeros(0, dtype=bool)
     for number in run.step_numbers:
-        step = run.step_at(number)
+        step = run.store.brief_step(number)
         if first is None or step.graph is not first.graph:
             if first is not None:
                 yield _rows(first, peaks, steps, masks)

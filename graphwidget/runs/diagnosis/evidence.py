@@ -85,6 +85,7 @@ def value_of(step: Step, tensor: int) -> NDArray[Any] | None:
 
 class Evidence:
     def __init__(self, step: Step) -> None:
+        step = step.as_read()
         self.step, self.stats, self.columns = step, step.stats, step.graph.columns
         self.counts = np.stack(
             [step.stats[key] for key in ("nan_count", "pos_inf_count", "neg_inf_count")], axis=1
@@ -114,10 +115,27 @@ class Evidence:
         columns, node = self.columns, self.node(tensor)
         key, slot, operands = op_key(columns.op(node)), columns.slot(tensor), columns.operands[node]
         if tensor in self.links:
-            return Op(node, key, Family.MOVE, tuple(self.links[tensor]), slot)
+            return self._linked_op(tensor, node, key, slot)
         if columns.kind[node] != Kind.OP:
             return Op(node, key, Family.RESHAPE, tuple(operands), slot)
         return Op(node, key, family_of(key, len(operands)), tuple(operands), slot)
+
+    def _linked_op(self, tensor: int, node: int, key: str, slot: int) -> Op:
+        sources = [source for source in self.links[tensor] if source >= 0]
+        if "iteration_shown" in self.attrs(node):
+            # The body holds one iteration, and later ones may have spread its values anywhere.
+            results = [t for out in self.columns.outputs(node) for t in self.links.get(out, ())]
+            choices = (sources, results, self.columns.operands[node])
+            bad = ([t for t in choice if t >= 0 and self.count(t)] for choice in choices)
+            return Op(node, key, Family.UNKNOWN, tuple(next(filter(None, bad), sources)), slot)
+        alike = all(self.shape(source) == self.shape(tensor) for source in sources)
+        return Op(node, key, Family.RESHAPE if alike else Family.MOVE, tuple(sources), slot)
+
+    def is_state(self, tensor: int) -> bool:
+        """Whether an earlier step left it: optimizer state, a gradient or a running statistic."""
+        key, updated = self.op(tensor).key, self.node(tensor) in self.step.roles.updates
+        running = key == "buffer" and updated and self.size(tensor) > 1
+        return key == "state" or (running and not self.count(tensor, Bad.NEG_INF))
 
     def operand_name(self, op: Op, position: int) -> str:
         """The op definition's name for an operand; empty when unknown."""

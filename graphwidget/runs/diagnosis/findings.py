@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphwidget.runs.diagnosis.evidence import Bad, Evidence, State
+from graphwidget.runs.diagnosis.evidence import Bad, Evidence, Op, State
 from graphwidget.runs.diagnosis.harm import Harm, exposed, gradients_withheld, loss_is_scaled
 from graphwidget.runs.diagnosis.inheritance import read_operands
 from graphwidget.runs.diagnosis.op_families import Family, family_of, op_key
@@ -21,6 +21,7 @@ SKIPPED = "step skipped by GradScaler"
 NOT_APPLIED = "gradient not applied"
 DISCARDED = "discarded"
 _DISCARDING = (Family.MOVE, Family.OVERWRITE, Family.CHOOSE, Family.LOSS)
+_SATURATING = ("tanh", "sigmoid", "logistic", "erf", "atan", "relu", "exp", "thresholdbackward")
 
 
 class Finding(NamedTuple):
@@ -80,6 +81,8 @@ def survey(step: Step, harm: Harm | None, optimizer_seen: bool) -> Findings:
             readers.setdefault(operand, []).append(state)
     harmful = {state.tensor for state in harm.chain} if harm else set()
     for state, origin in trace.origins.items():
+        if _just_a_number(evidence, origin) and state in readers:
+            continue
         if origin.standing > Standing.FILLER and evidence.measured(state.tensor):
             if harm is None or harm.origin.tensor not in (origin.tensor, state.tensor):
                 detail = f"{state.bad.text} in {evidence.count(state.tensor, state.bad):,} places"
@@ -94,12 +97,18 @@ def survey(step: Step, harm: Harm | None, optimizer_seen: bool) -> Findings:
     for state, origin in trace.started.items():
         if origin.standing > Standing.FILLER or state.tensor in findings.inheriting:
             continue
+        if evidence.is_state(state.tensor):  # listed at the step that made it
+            continue
+        if _just_a_number(evidence, origin) and state in readers:
+            continue
+        if harm and _phase(evidence, origin) > _phase(evidence, harm.origin):
+            continue  # what goes wrong after the harm says nothing
         spread = _descendants(readers, [state], state)
         if not any(evidence.measured(other.tensor) for other in spread):
             continue
         if origin.uninitialised:
             findings.ignored.append(_finding(origin, UNINITIALISED, "it was never used"))
-        elif withheld and (state in reaching.started or _in_backward(evidence, origin)):
+        elif withheld and (state in reaching.started or _phase(evidence, origin) > Phase.FORWARD):
             if harm is None:
                 _note_withheld(evidence, origin, findings)
         elif harm and state in reaching.started:
@@ -129,8 +138,12 @@ def _descendants(
     return queue
 
 
-def _in_backward(evidence: Evidence, origin: Origin) -> bool:
-    return evidence.phase(evidence.node(origin.tensor)) != Phase.FORWARD
+def _phase(evidence: Evidence, origin: Origin) -> Phase:
+    return evidence.phase(evidence.node(origin.tensor))
+
+
+def _just_a_number(evidence: Evidence, origin: Origin) -> bool:
+    return origin.given and origin.source < 0 and evidence.size(origin.tensor) == 1
 
 
 def _note_withheld(evidence: Evidence, origin: Origin, findings: Findings) -> None:
@@ -142,10 +155,19 @@ def _note_withheld(evidence: Evidence, origin: Origin, findings: Findings) -> No
         findings.warnings.append(_finding(origin, "skipped without an overflow", outcome))
 
 
+def _loses_nothing(op: Op) -> bool:
+    """Whether an overflow that ends at this op gives the result that the true value would."""
+    return op.family in _DISCARDING or op.key in _SATURATING
+
+
 def _note_vanished(
     evidence: Evidence, origin: Origin, spread: list[State], findings: Findings
 ) -> None:
     columns, holders = evidence.columns, {state.tensor for state in spread}
+    if origin.source < 0 and not origin.given and holders & {*evidence.step.roles.updates.values()}:
+        outcome = "it stays in a buffer or in optimizer state, which later steps read"
+        findings.warnings.append(_finding(origin, "kept in state", outcome))
+        return
     outcome = "it reaches no result"
     for tensor in sorted(holders):
         for reader in columns.users[tensor]:
@@ -153,9 +175,7 @@ def _note_vanished(
             if result < 0 or holders.intersection(columns.outputs(reader)):
                 continue
             op, name = evidence.op(result), columns.names[reader]
-            decides = op.family is Family.DECIDE or (
-                op.family is Family.CAST and (evidence.dtype(result) or "").startswith("int")
-            )
+            decides = op.family is Family.DECIDE
             read = tensor in [op.operands[position] for position in read_operands(evidence, op)]
             if not read or not (decides or evidence.inexact(result)):
                 continue
@@ -164,12 +184,8 @@ def _note_vanished(
                 outcome = f"{name} turns it into integers that mean nothing"
                 findings.warnings.append(_finding(origin, "absorbed into integers", outcome))
                 return
-            if origin.cause.name == "overflow" and op.family not in _DISCARDING:
+            if origin.cause.name == "overflow" and not _loses_nothing(op):
                 outcome = f"{name} makes it finite again, but the result may be wrong"
                 findings.warnings.append(_finding(origin, "absorbed overflow", outcome))
                 return
-    if origin.source < 0 and not origin.given and holders & {*evidence.step.roles.updates.values()}:
-        outcome = "it stays in a buffer or in optimizer state, which later steps read"
-        findings.warnings.append(_finding(origin, "kept in state", outcome))
-    else:
-        findings.ignored.append(_finding(origin, DISCARDED, outcome))
+    findings.ignored.append(_finding(origin, DISCARDED, outcome))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -111,7 +111,7 @@ def gradients_withheld(evidence: Evidence, optimizer_seen: bool) -> bool:
 
 def find_harm(step: Step, optimizer_seen: bool = False) -> Harm | None:
     """`optimizer_seen`: an earlier step ran one, so a step without it applies no gradient."""
-    if not (groups := exposed(step)):
+    if not (groups := exposed(step.as_read())):
         return None
     evidence = Evidence(step)
     suspects = Suspects(evidence)
@@ -144,9 +144,14 @@ def _judge(trace: Trace, victim: str, state: State) -> Harm | None:
         quiet = Standing.SUSPECT if victim == "error" else Standing.TOLERATED
         if victim in ("output", "parameter", "error") and origin.standing >= quiet:
             return None
-        spent = next((s for s in chain[1:] if _spends(evidence, s)), state)
-        origin = gone_wrong(evidence, origin, spent)
-        chain = chain[chain.index(spent) :] if origin.tensor == spent.tensor else chain
+        carried = all(evidence.op(link.tensor).family in CARRYING for link in chain)
+        if victim == "output" and origin.mask_like and carried:
+            return None
+        if spent := next((link for link in chain[1:] if _spends(evidence, link)), None):
+            origin = gone_wrong(evidence, origin, spent)
+            chain = chain[chain.index(spent) :] if origin.tensor == spent.tensor else chain
+        else:
+            origin = replace(origin, standing=Standing.FAULT, since=state.tensor)
     return Harm(evidence, origin, chain, victim, trace.guessed)
 
 

@@ -33,9 +33,14 @@ class Investigation:
         for number in self._run.step_numbers[self._looked_at :]:
             if self._harm:
                 break
-            self._look_at(self._run.step_at(number))
+            self._look_at(self._run.store.brief_step(number))
             self._looked_at += 1
         stages, history = follow_back(self._run, self._harm) if self._harm else ([], "")
+        for stage in stages:  # it looked harmless at the step where it began
+            for ledger in (self._ignored, self._warnings):
+                ledger.forget(
+                    stage.evidence.columns.names[stage.evidence.node(stage.origin.tensor)]
+                )
         return Diagnosis(
             self._run,
             stages,
@@ -49,7 +54,9 @@ class Investigation:
     def _look_at(self, step: Step) -> None:
         counts = np.stack([step.stats[key] for key in COUNT_STATS[:3]])
         self._checked += bool((counts >= 0).any())
-        self._harm = find_harm(step, self._optimizer_seen)
+        if (counts > 0).any():
+            step = self._run.step_at(step.number)  # only now are its attributes needed
+            self._harm = find_harm(step, self._optimizer_seen)
         collapsed = collapsed_norms(step)
         if (counts > 0).any() or collapsed:
             # A healthy run has its masks in the same tensors at every step.

@@ -42,6 +42,9 @@ class Ledger:
             row["steps"] += row["last_step"] != step.number
             row["last_step"] = step.number
 
+    def forget(self, origin: str) -> None:
+        self.rows = {key: row for key, row in self.rows.items() if row["origin"] != origin}
+
     def origins_by_reason(self) -> dict[str, int]:
         origins: dict[str, set[str]] = {}
         for row in self.rows.values():

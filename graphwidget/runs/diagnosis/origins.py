@@ -11,6 +11,7 @@ from graphwidget.runs.diagnosis.causes import MASKED_ROW, Cause, cause_of, misus
 from graphwidget.runs.diagnosis.evidence import Bad, Evidence, Op, State
 from graphwidget.runs.diagnosis.inheritance import read_operands
 from graphwidget.runs.diagnosis.op_families import ADDEND, CARRYING, Family
+from graphwidget.runs.step import Phase
 
 _NO_PLACE_FOR_INFINITY = (Family.MATMUL, Family.CONVOLUTION, Family.NORMALISE, Family.LOSS)
 _VIEWS = (Family.RESHAPE, Family.MOVE)
@@ -36,6 +37,7 @@ class Origin:
     mask_like: bool = False  # adding it to something shows that it is a mask
     certain: bool = True  # False when an operand was not recorded
     source: int = -1  # the input or parameter that it was written into, if not its own node
+    since: int = -1  # the tensor at which it went wrong, if it passed for a mask until then
     mask: int = -1  # the deliberate infinity that was misused
 
     @property
@@ -58,13 +60,17 @@ def born(evidence: Evidence, state: State) -> Origin:
     if op.family is Family.FILL or (bad in literals and op.family in CARRYING):
         return _literal(state)
     if literals and op.family in (Family.ADD, Family.SUBTRACT, Family.MULTIPLY):
-        if Bad.NAN in literals:
-            return replace(_literal(state), standing=Standing.FAULT)
-        if bad is Bad.NAN:
+        cause = Cause("invalid", f"was given {min(literals).text} as an argument")
+        if bad is not Bad.NAN:
+            return Origin(tensor, bad, cause, Standing.SUSPECT, given=True, mask_like=True)
+        if Bad.NAN not in literals and op.family is Family.MULTIPLY:
             return Origin(tensor, bad, misuse_of(evidence, state))
-        return replace(_literal(state), standing=Standing.SUSPECT, mask_like=True)
+        return Origin(tensor, bad, cause, given=True)
     operands = [op.operands[position] for position in read_operands(evidence, op)]
     certain = all(evidence.stat(operand, "nan_count") >= 0 for operand in operands)
+    if kind != Kind.OP:
+        cause = Cause("invalid" if bad is Bad.NAN else "overflow", "came from an earlier iteration")
+        return Origin(tensor, bad, cause, Standing.FILLER, certain=False)
     if tensor in evidence.links:
         action = f"returned {bad.text} from a subgraph whose values were not recorded"
         cause = Cause("invalid" if bad is Bad.NAN else "overflow", action)
@@ -96,7 +102,7 @@ def _stored(evidence: Evidence, state: State, holder: int) -> Origin:
     kind = evidence.kind(holder)
     trained = evidence.node(holder) in evidence.step.roles.gradients
     op = evidence.op(holder).key
-    if op == "state":  # an optimizer's, or a gradient, from an earlier step
+    if evidence.is_state(holder):
         return Origin(tensor, bad, Cause("parameter", f"holds {bad.text}"), source=holder)
     scalar = evidence.size(holder) == 1 and kind != Kind.INPUT and not trained
     if (scalar and bad is not Bad.NAN) or (
@@ -122,6 +128,9 @@ def passed_on(evidence: Evidence, origin: Origin, operand: State, state: State) 
         built_as_mask = origin.standing is Standing.DELIBERATE and stored.mask_like
         if origin.source != holder and not built_as_mask:
             return stored
+    a_number = origin.given and origin.source < 0 and evidence.size(origin.tensor) == 1
+    if a_number and op.family not in _VIEWS and state.bad is origin.bad:
+        origin = replace(origin, tensor=state.tensor)  # the op that uses a number is what matters
     if origin.standing <= Standing.FILLER:
         return origin
     added = op.key in ADDEND and op.operands[ADDEND[op.key] :][:1] == (operand.tensor,)
@@ -138,7 +147,7 @@ def gone_wrong(evidence: Evidence, origin: Origin, state: State) -> Origin:
     cause = misuse_of(evidence, state)
     if origin.standing is Standing.DELIBERATE or cause is MASKED_ROW:
         return Origin(*state, cause, mask=origin.tensor)
-    return replace(origin, standing=Standing.FAULT)
+    return replace(origin, standing=Standing.FAULT, since=state.tensor)
 
 
 def written(evidence: Evidence, origin: Origin, state: State) -> Origin:
@@ -154,6 +163,8 @@ def _holder(evidence: Evidence, op: Op, tensor: int) -> int:
     """The model's argument that the tensor is, or the parameter that it overwrites; else -1."""
     if evidence.kind(tensor) == Kind.INPUT and tensor not in evidence.links:
         return tensor
+    if evidence.phase(op.node) == Phase.OPTIMIZER:
+        return -1
     if tensor in evidence.updated:
         return evidence.updated[tensor]
     if not _in_place(evidence, op):

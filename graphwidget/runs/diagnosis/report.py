@@ -40,7 +40,7 @@ def caveats_of(run: Run, stages: list[Harm]) -> list[str]:
             advice = "a larger max_bytes" if evicted else "watch='nan' or keep=..."
             notes.append(f"Some values at the origin were not kept; record with {advice}.")
         if any(stage.guessed for stage in stages):
-            notes.append("The path through a choice between tensors rests on statistics alone.")
+            notes.append("Several origins are possible; this choice rests on statistics alone.")
     elif numbers:
         if skipped := numbers[-1] - numbers[0] + 1 - len(numbers):
             notes.append(f"{skipped:,} steps in between were not recorded.")

@@ -84,7 +84,7 @@ class Trace:
         self.feeds: dict[State, list[State]] = {}
         self.origins: dict[State, Origin] = {}
         self.started: dict[State, Origin] = {}  # the origins at their own states
-        self.guessed = False  # a choice between operands was followed without its values
+        self.guessed = False  # a choice between origins was made without values
         self._parent: dict[State, State] = {}
         self._born: set[State] = set()
         self._wanted: dict[State, Positions | None] = dict.fromkeys(seeds)  # None is all of them
@@ -97,7 +97,10 @@ class Trace:
                 self._assign(state)
 
     def rank(self, origin: Origin) -> tuple[Standing, int]:
-        return origin.standing, self._suspects.order[origin.tensor]
+        if origin.since >= 0:
+            return origin.standing, self._suspects.order[origin.since]
+        was_there = origin.source == origin.tensor and not self.evidence.op(origin.tensor).operands
+        return origin.standing, -1 if was_there else self._suspects.order[origin.tensor]
 
     def chain(self, state: State) -> list[State]:
         """From the origin to the state."""
@@ -128,8 +131,11 @@ class Trace:
         evidence, op = self.evidence, self.evidence.op(state.tensor)
         self.feeds[state] = []
         own = evidence.positions(state) if self._exact else None
-        left = own if wanted is None else wanted
+        left, shape = own if wanted is None else wanted, evidence.shape(state.tensor)
+        if left is None and self._exact and shape is not None:
+            left = np.broadcast_to(True, shape)  # a slice still rules out the rest of its operand
         unexplained, offered = evidence.count(state.tensor, state.bad), False
+        exactly = own is not None or wanted is None
         for group in leads(evidence, op, state.bad):
             group = [
                 lead
@@ -150,11 +156,12 @@ class Trace:
                 left = left & ~covered
                 if not left.any():
                     return
-            elif unexplained <= 0 or wanted is not None:
+            elif unexplained <= 0:
                 return
             else:
-                own = None
-        self._note_birth(op, state, offered, exactly=own is not None or wanted is None)
+                exactly = True  # there are more bad results than the operands can explain
+                self.guessed = True
+        self._note_birth(op, state, offered, exactly=exactly)
 
     def _note_birth(self, op: Op, state: State, offered: bool, *, exactly: bool) -> None:
         evidence = self.evidence
@@ -190,6 +197,7 @@ class Trace:
                 found = found if bad is None or bad.shape != found.shape else found & bad
                 if not found.any():
                     continue
+                found = None if found.all() else found
             if operand in self._wanted:
                 earlier = self._wanted[operand]
                 found = None if earlier is None or found is None else earlier | found

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphwidget.graph.draft import Kind
 from graphwidget.runs.diagnosis.evidence import Bad, Evidence, State
 from graphwidget.runs.diagnosis.harm import Harm
 from graphwidget.runs.diagnosis.masks import masked_rows
@@ -79,7 +80,8 @@ def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
             rows = f" in {_listed([str(row) for row in found.tolist()], 'batch row')}"
         return ["input ", link, f" {action}{rows}"]
     if origin.cause.name == "parameter":
-        return ["parameter ", link, f" {action}{history}"]
+        noun = "parameter " if evidence.columns.kind[node] == Kind.PARAMETER else ""
+        return [noun, link, f" {action}{history}"]
     if origin.cause.name == "masked_row" and (rows_found := masked_rows(evidence, origin.tensor)):
         texts = [str(row[0]) if len(row) == 1 else str(list(row)) for row in rows_found]
         action = f"got {_listed(texts, 'softmax row')} wholly masked"
@@ -91,9 +93,18 @@ def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
         parts += [" in the backward pass of ", _link(evidence, forward)]
     elif evidence.phase(node) == Phase.BACKWARD:
         parts.append(" in the backward pass")
+    parts.append(_iteration(evidence, node))
     if location := location_of(evidence, node):
         parts.append(f" ({PureWindowsPath(location).name})")
     return parts
+
+
+def _iteration(evidence: Evidence, node: int) -> str:
+    """Which pass of the nearest enclosing loop was recorded."""
+    while (node := evidence.columns.bodies[evidence.columns.node_body[node]].owner) >= 0:
+        if "iteration_shown" in (attrs := evidence.attrs(node)):
+            return f" in iteration {attrs['iteration_shown']} of {attrs.get('iterations', '?')}"
+    return ""
 
 
 def _victim(harm: Harm) -> list[str | Phrase]:
@@ -119,7 +130,11 @@ def sentence_of(*stages: Harm, history: str = "") -> Sentence:
     """Stages run from the step where it began to the step where it did harm."""
     first, last = stages[0], stages[-1]
     parts = _beginning(first, history)
-    if last.victim == "parameter" and first.origin.cause.name == "parameter":
+    if (
+        last.victim == "parameter"
+        and len(last.chain) < 3
+        and first.origin.cause.name == "parameter"
+    ):
         return Sentence.of([*parts, "."])
     parts.append("; it ")
     links = [(stage.evidence, state) for stage in stages for state in stage.chain]
