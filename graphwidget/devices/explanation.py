@@ -85,6 +85,8 @@ def _nearest_size(found: DeviceShape, block: Block) -> str:
         wasted = changed.wasted_bytes
         if wasted is None or wasted >= (found.wasted_bytes or 0) or axis in changed.padded_axes:
             continue
+        if (changed.expansion or 1) * block.expansion**0.5 > (found.expansion or 1):
+            continue  # the padding only moved to another axis
         stored = changed.device_bytes or 0
         cost = f"{'the same ' if stored == found.device_bytes else ''}{bytes_text(stored)}"
         waste = bytes_text(wasted) if wasted else "nothing"

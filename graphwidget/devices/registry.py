@@ -75,9 +75,7 @@ def device_shape(
 
     With an array and no device, it reports where the array is now.
     """
-    if dtype is not None and device is not None and not hasattr(shape, "device"):
-        sizes, name = checked_shape(shape), _checked_dtype(dtype)
-    elif is_array(shape):
+    if is_array(shape):
         if dtype is not None and device is not None:
             raise InvalidArgumentError(
                 "An array has its own dtype: use device_shape(array, device), or pass array.shape."
@@ -89,7 +87,7 @@ def device_shape(
             return live_shape(shape)
         name, sizes = array_type(shape)
     elif device is not None:
-        sizes, name = checked_shape(shape), None
+        sizes, name = checked_shape(shape), None if dtype is None else _checked_dtype(dtype)
     else:
         raise InvalidArgumentError(
             f"device_shape got {shape!r} and no device. Give a shape, a dtype and a device, as in "

@@ -71,6 +71,8 @@ def test_onednn_strides_are_those_of_its_documentation():
 
 def test_the_suggested_size_goes_through_the_rule():
     assert "With size 4 on axis 0" in gw.device_shape((5, 128), "float32", "tpu-v5e").explain()
+    # At 32 the compiler would pad axis 2 instead.
+    assert "With size 128 on" in gw.device_shape((2, 4, 33, 33), "float32", "tpu-v5e").explain()
 
 
 @pytest.mark.parametrize("device", registry.device_names())

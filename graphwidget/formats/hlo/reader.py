@@ -45,8 +45,9 @@ def read_hlo(text: str, label: str, platform: str | None = None) -> Columns:
     resolver = Resolver(module)
     resolved = {found: resolver.resolve(found) for found in module.computations.values()}
     called = {callee for found in resolved.values() for callee in _callees(found)}
-    tops = [found for found in reversed(resolved) if found.is_entry or found not in called]
-    tops.sort(key=lambda found: not found.is_entry)
+    tops = [found for found in resolved if found.is_entry or found not in called]
+    main = next((top for top in tops if top.is_entry), tops[-1] if tops else None)  # as in XLA
+    tops.sort(key=lambda found: found is not main)
     _check_expansion(module, resolved, tops)
 
     compiled = module.attributes.get("is_scheduled") == "true" or any(

@@ -24,6 +24,7 @@ _WEIGHT = re.compile(
     r"(?:^|/)(?:params?|parameters|variables|weights)(?:[/.]|$)"
     r"|/(?:kernel|bias|scale|embedding|weight)$"
 )
+_LINEN_WEIGHT = re.compile(r"(?:.*/)?params/(.+)/(kernel|bias|scale|embedding)")
 _NOT_WEIGHT = re.compile(r"(?:^|/)(?:opt_state|optimizer|batch_stats|cache|grads)(?:[/.]|$)")
 
 
@@ -109,7 +110,19 @@ def read_jaxpr(jaxpr: Any, name: str = "", input_paths: Sequence[str] | None = N
         except StopIteration as finished:
             walks.pop()
             sent = finished.value
+    _move_weights_to_modules(reader.program.draft)
     return reader.program
+
+
+def _move_weights_to_modules(draft: Draft) -> None:
+    """Linen's `params/mlp/kernel` goes in the scope `Net/mlp` that reads it."""
+    inputs = draft.bodies[0].inputs  # these come first, so their node and tensor ids are equal
+    pending = {t: match for t in inputs if (match := _LINEN_WEIGHT.fullmatch(draft.paths[t]))}
+    for node, tensor in zip(draft.operand_nodes, draft.operand_tensors, strict=True):
+        if (match := pending.pop(tensor, None)) and draft.kinds[tensor] == Kind.PARAMETER:
+            before, module, _ = f"/{draft.paths[node]}".partition(f"/{match[1]}/")
+            if module:
+                draft.paths[tensor] = f"{before}{module}{match[2]}".lstrip("/")
 
 
 class _Reader:

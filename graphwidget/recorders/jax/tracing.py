@@ -33,8 +33,7 @@ def _is_array(value: object) -> bool:
 
 def function_of(source: Any) -> Callable[..., Any]:
     """A Linen module that holds no variables is run through `apply`."""
-    linen = sys.modules.get("flax.linen")
-    if linen and isinstance(source, linen.Module) and source.scope is None:
+    if _is_linen(source) and source.scope is None:
         source = source.apply
     if not callable(source) or isinstance(source, jax.stages.Compiled):
         raise InvalidArgumentError(
@@ -53,7 +52,15 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
+def _is_linen(value: object) -> bool:
+    linen = sys.modules.get("flax.linen")
+    return linen is not None and isinstance(value, linen.Module)
+
+
 def _argument_names(function: Any, count: int) -> list[str]:
+    module: Any = getattr(function, "__self__", None)
+    if _is_linen(module) and function.__name__ == "apply":  # it passes the rest to `__call__`
+        return ["variables", *_argument_names(module.__call__, count - 1)]
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):

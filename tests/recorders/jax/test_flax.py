@@ -42,7 +42,8 @@ def test_linen_modules_are_scopes_and_locations_are_the_users():
         run = gw.capture(source, variables, X)
         node = run.graph.node("Linen/hidden/dot_general")
         assert "test_flax.py" in node.location
-        assert run.graph.node(node.inputs[1]).kind == "parameter"
+        assert node.inputs == ("x:0", "Linen/hidden/kernel:0")
+        assert run.graph.node("variables/params/hidden/kernel").kind == "parameter"
         np.testing.assert_allclose(
             run.value(node.name), X @ variables["params"]["hidden"]["kernel"], rtol=1e-6
         )
