@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -94,12 +95,11 @@ class _Reader:
         tops = [number for number in range(len(graphs)) if number not in called] or [0]
         draft.name = graphs[tops[0]].name or "graph"
         recursive = recursive_calls(tops, self._callees, self._size)
-        pending: list[tuple[int, int, list[int]]] = [
+        pending: deque[tuple[int, int, list[int]]] = deque(
             (number, draft.add_body(graphs[number].name or "graph"), []) for number in tops
-        ]
-        pending.reverse()
+        )
         while pending:
-            number, body, passed = pending.pop()
+            number, body, passed = pending.popleft()
             for node, op, operands in self._add_graph(number, body, passed):
                 for position, callee in self._subgraphs(op):
                     if (number, callee) not in recursive:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,10 @@ from graphwidget.formats.tensorflow.pytorch_trace import BORDER, GET_ATTRIBUTE
 from graphwidget.formats.tensorflow.tensors import dtype_of, shape_of, stored_dtype
 from graphwidget.graph.draft import Draft, Kind
 from graphwidget.graph.tensor_type import UNKNOWN, TensorType
+
+# Training leaves these unread, though they are no results.
+_UPKEEP_OP = re.compile("Assign|Apply|IsVariableInitialized|VarIsInitializedOp")
+_UPKEEP_NAME = re.compile(r"/read$|/Read/ReadVariableOp$|(?:^|/)gradients(?:_[0-9]+)?/")
 
 
 @dataclass
@@ -37,7 +42,8 @@ class Interface:
             if kind == Kind.INPUT:
                 body.inputs += outputs
             elif kind == Kind.OP and node not in awaited and read.isdisjoint(outputs):
-                body.outputs += outputs
+                upkeep = _UPKEEP_OP.match(block.ops[node]) or _UPKEEP_NAME.search(block.names[node])
+                body.outputs += () if upkeep else outputs
         if "_Retval" in block.ops:
             operands = zip(block.operand_nodes, block.operand_tensors, strict=True)
             returned = [t for node, t in operands if block.ops[node] == "_Retval" and t >= 0]

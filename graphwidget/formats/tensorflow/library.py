@@ -10,6 +10,7 @@ from tensorboard.compat.proto.node_def_pb2 import NodeDef
 from graphwidget.formats.tensorflow.blocks import Block, bound
 from graphwidget.formats.tensorflow.op_definitions import OpDefinitions
 from graphwidget.formats.tensorflow.ports import ARGUMENT
+from graphwidget.formats.tensorflow.shape_inference import infer_shapes
 
 # For each op that runs functions on its own inputs: how many leading inputs are not arguments.
 _OWN_INPUTS = {
@@ -75,6 +76,7 @@ class Library:
                 results=[function.ret.get(out.name, "") for out in function.signature.output_arg],
                 in_function=True,
             )
+            infer_shapes(self.blocks[key], bindings)
         return self.blocks[key]
 
 

@@ -14,6 +14,7 @@ from graphwidget.formats.tensorflow.interface import Interface
 from graphwidget.formats.tensorflow.library import Call, Library
 from graphwidget.formats.tensorflow.ports import CONSTANTS, PLACEHOLDERS, VARIABLES
 from graphwidget.formats.tensorflow.pytorch_trace import TRACE_KINDS, is_pytorch_trace
+from graphwidget.formats.tensorflow.shape_inference import infer_shapes
 from graphwidget.graph.draft import ABSENT, Draft, Kind
 from graphwidget.graph.errors import FormatError
 
@@ -128,6 +129,7 @@ class _Reader:
             bindings={},
             skip_missing=traced,
         )
+        infer_shapes(block, {})
         body = draft.add_body(graph.name)
         first_node, first_tensor = self._copy(block, body, None, {})
         interface = Interface(draft, body, block, first_node, first_tensor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from functools import partial
 from typing import Any
 
@@ -92,13 +93,12 @@ class _Reader:
             number for number in numbers if not number or number in keys or number not in called
         ]
         recursive = recursive_calls(tops, self._callees, self._size)
-        pending: list[tuple[int, int, list[int]]] = [
+        pending: deque[tuple[int, int, list[int]]] = deque(
             (number, draft.add_body(self._name(number), label=keys.get(number, "")), [])
             for number in tops
-        ]
-        pending.reverse()
+        )
         while pending:
-            number, body, passed = pending.pop()
+            number, body, passed = pending.popleft()
             for node, operator, operands in self._add_subgraph(number, body, passed):
                 own = _OWN_INPUTS.get(operator.op)
                 for label, callee in operator.calls:
@@ -199,8 +199,8 @@ class _Reader:
 
         connected = []
         for node, operator, earlier in added:
-            pending = zip(earlier, operator.inputs, strict=True)
-            operands = [ids[local] if found is None else found for found, local in pending]
+            pairs = zip(earlier, operator.inputs, strict=True)
+            operands = [ids[local] if found is None else found for found, local in pairs]
             draft.connect(node, operands)
             connected.append((node, operator, operands))
         return connected

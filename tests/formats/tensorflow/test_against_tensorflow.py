@@ -39,6 +39,9 @@ def check_body(columns, body, theirs):
         dtypes = [columns.tensor_type(tensor).dtype for tensor in columns.outputs(node)]
         if op.type != "VarHandleOp":
             assert dtypes == [tensor.dtype.base_dtype.name for tensor in op.outputs]
+            for tensor, expected in zip(columns.outputs(node), op.outputs, strict=True):
+                shape = columns.tensor_type(tensor).shape
+                assert shape is None or expected.shape.is_compatible_with(shape), op.name
         if op.type == "Const":
             expected = tf.make_ndarray(op.get_attr("value"))
             np.testing.assert_array_equal(columns.details.value(node), expected, strict=True)
@@ -101,8 +104,8 @@ def check_tensor(columns, tensor, theirs, interpreter):
 def test_a_live_graph_loads_with_its_shapes():
     with tf.Graph().as_default() as live:
         tf.split(tf.compat.v1.placeholder("float16", [None, 6], "x"), 3, axis=1, name="parts")
-    for source, shape in ((live, (None, 2)), (live.as_graph_def(), None)):
-        assert gw.load(source).get_tensor_properties("(parts):2") == ("float16", shape)
+    for source in (live, live.as_graph_def()):
+        assert gw.load(source).get_tensor_properties("(parts):2") == ("float16", (None, 2))
 
 
 def test_a_concrete_function_has_its_inputs_outputs_and_variables():
@@ -117,3 +120,25 @@ def test_a_concrete_function_has_its_inputs_outputs_and_variables():
     assert "MatMul" in set(graph.nodes["op"])
     with pytest.raises(gw.InvalidArgumentError, match="get_concrete_function"):
         gw.load(function)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_inferred_shapes_are_tensorflows(padding):
+    with tf.Graph().as_default() as live:
+        x = tf.compat.v1.placeholder("float32", [None, 21, 18, 3])
+        y = tf.nn.conv2d(x, np.ones((3, 2, 3, 8), "f"), [1, 2, 3, 1], padding)
+        dilated = {"input": y, "filter": np.ones((2, 2, 8, 2), "f"), "dilations": [1, 2, 2, 1]}
+        y = tf.raw_ops.DepthwiseConv2dNative(**dilated, strides=[1] * 4, padding=padding)
+        y = tf.nn.max_pool(tf.pad(y, [[0, 0], [1, 2], [0, 3], [0, 0]]), 3, 2, padding)
+        first = tf.transpose(y, [0, 3, 1, 2])
+        tf.nn.avg_pool(first, 2, 2, padding, "NCHW")
+        tf.nn.conv2d(first, np.ones((2, 2, 16, 5), "f"), 2, padding, "NCHW")
+        y = tf.squeeze(tf.reduce_mean(y, [1, -2], keepdims=True), [1, 2])
+        y = tf.matmul(y, np.ones((6, 16), "f"), transpose_b=True) * np.ones((1, 6), "f")
+        y = tf.stack(tf.split(tf.concat([y, y], -1), 3, 1), axis=-2)
+        y = tf.matmul(y, y, adjoint_b=True)
+        tf.argmax(tf.expand_dims(tf.unstack(y, axis=1)[2], -1), 1)
+        tf.shape(tf.reshape(y, [-1, 9]) + tf.random.uniform([1, 9]))
+        tf.reshape(np.ones((4, 6)), [3, -1])
+    ours, theirs = (gw.load(form).tensors["shape"] for form in (live.as_graph_def(), live))
+    assert ours[ours != theirs].to_dict() == {}

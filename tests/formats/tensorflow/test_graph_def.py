@@ -55,6 +55,7 @@ def test_a_version_1_graph_keeps_its_cycle_control_edges_devices_and_dtypes():
     assert list(variable[["kind", "device", "shape"]]) == ["parameter", "/device:GPU:0", (2,)]
     assert graph.get_tensor_properties("x") == ("float32", (None, 2))
     assert graph.get_tensor_properties("loop/(Less)") == ("bool", None)
+    assert graph.get_tensor_properties("layer/mul") == ("float32", (None, 2))
     assert graph.get_tensor_properties("loop/Merge:1").dtype == "int32"
     assert graph.value("layer/scale/initial_value").tolist() == [2, 3]
 
@@ -123,6 +124,25 @@ def test_functions_that_double_at_each_level_are_refused():
 def test_constants_are_decoded(tensor, expected):
     value = f"tensor {{ {tensor} tensor_shape {{ dim {{ size: 3 }} }} }}"
     assert gw.load(node("c", "Const", value=value)).value("c").tolist() == expected
+
+
+def test_shapes_are_inferred_where_the_file_has_none_and_they_fit():
+    def shaped(name, *sizes):
+        dims = "".join(f"dim {{ size: {size} }} " for size in sizes)
+        return node(name, "Placeholder", shape=f"shape {{ {dims}}}")
+
+    graph = gw.load(
+        node("relu", "Relu", "conv")
+        + node("conv", "Conv2D", "x", "w", strides="list { i: [1, 2, 2, 1] }", padding='s: "VALID"')
+        + node("misfit", "AddV2", "x", "w")
+        + node("handle", "Placeholder", dtype="type: DT_RESOURCE", shape="shape {}")
+        + node("read", "ReadVariableOp", "handle")
+        + shaped("x", -1, 9, 8, 3)
+        + shaped("w", 3, 3, 3, 16)
+    )
+    assert graph.get_tensor_properties("relu").shape == (None, 4, 3, 16)
+    assert graph.get_tensor_properties("misfit").shape is None
+    assert graph.get_tensor_properties("read").shape is None
 
 
 def test_a_constant_that_claims_a_vast_shape_loads_but_is_not_filled():

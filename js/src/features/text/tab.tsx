@@ -108,6 +108,7 @@ export const textTab: Tab = {
   id: "text",
   label: "Text",
   order: 60,
+  height: 240,
   Body: ({ app }) => <Dump key={app.traits.scope.value} app={app} scope={app.traits.scope.value} />,
   Controls: ({ app }) => (
     <label class="field">
