@@ -39,6 +39,7 @@ class Paint:
     mixed: int | None = None  # the category of a scope whose nodes differ, instead of the highest
     notes: dict[int, str] = field(default_factory=dict)  # by node; a scope shows its top node's
     path: Collection[int] = ()  # tensors whose wires are highlighted
+    floor: float = 0.0  # a logarithmic scale starts no lower
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Painted:
             "title": paint.title,
             "combine": paint.combine,
             "unit": paint.unit,
-            "low": _finite(max(positive.min(), high / 1e9) if logarithmic else low),
+            "low": _finite(max(positive.min(), high / 1e9, paint.floor) if logarithmic else low),
             "high": _finite(high),
             "log": logarithmic,
             "categories": [
