@@ -44,7 +44,11 @@ def unwrap(name_stack: str) -> tuple[list[str], bool]:
 
 
 def read_op_name(op_name: str) -> OpScope:
-    op_name = _PARAMETERS.sub("", op_name.partition(";")[0])  # merged ops list several
+    # An op merged from several lists them all, as `a/x;b/y` or as `shared/(x:y)`.
+    op_name = _PARAMETERS.sub("", op_name.partition(";")[0])
+    shared, _, merged = op_name.partition("/(")
+    if ":" in merged and merged.endswith(")"):
+        op_name = f"{shared}/"
     if outermost := _OUTERMOST.match(op_name):
         op_name = op_name[outermost.end() :]
     stack, _, leaf = (op_name, "", "") if op_name.endswith(")") else op_name.rpartition("/")

@@ -13,6 +13,7 @@ from graphwidget.devices.op_names import argument_path, read_op_name
         ("jit(f)/mlp/jit(_var)", "mlp/_var"),
         ("jit(f)/a/transpose[permutation=(1, 0) name=x/y]", "a"),
         ("jit(f)/a/mul;jit(f)/b/add", "a"),
+        ("jit(f)/a/(squeeze:b/reduce_sum)", "a"),
         ("jit(f)/transpose/transpose", "transpose"),
         ("gradients/dense/MatMul_grad/MatMul", "gradients/dense/MatMul_grad"),
         ("aten__add", ""),

@@ -37,7 +37,7 @@ def assert_agrees_with_jaxlib(path):
     assert set(full_names.values()) == set(theirs)
     for name, op in nodes["op"].items():
         spelt = op.replace("-", "").replace("exponential", "exp")
-        spelt = {"sine": "sin", "cosine": "cos"}.get(spelt, spelt)
+        spelt = {"sine": "sin", "cosine": "cos", "logplusone": "log1p"}.get(spelt, spelt)
         assert (spelt, read[name]) == theirs[full_names[name]], name
 
 
