@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from graphwidget.formats.progress import elapsed_time_shown
 from graphwidget.formats.refusals import refuse_non_graphs, unknown_format
 from graphwidget.formats.registry import Format, Likeness, known_formats
 from graphwidget.formats.source import Source, open_source
@@ -22,7 +23,7 @@ def load(source: Any, *, format: str | None = None) -> Graph:
     candidates = _candidates(format)
     if isinstance(source, Graph):
         return source
-    with collector_paused():
+    with collector_paused(), elapsed_time_shown("Reading the graph"):
         if isinstance(source, bytes | bytearray | memoryview):
             return Graph(_read(Source(bytes(source)), candidates, forced=format is not None))
         if isinstance(source, str) and "\n" in source:  # pasted text

@@ -105,4 +105,5 @@ def checked_shape(shape: Any) -> Shape | None:
 def shape_text(shape: Shape | None) -> str:
     if shape is None:
         return ""
-    return "×".join("?" if dim is None else str(dim) for dim in shape) or "scalar"
+    times = " × " if any(isinstance(dim, str) for dim in shape) else "×"
+    return times.join("?" if dim is None else str(dim) for dim in shape) or "scalar"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import traitlets
 
 from graphwidget.formats.loading import collector_paused
+from graphwidget.formats.progress import elapsed_time_shown
 from graphwidget.graph.errors import GraphError
 from graphwidget.graph.graph import Graph
 from graphwidget.widget import queries, snapshot
@@ -40,7 +41,7 @@ class GraphWidget(WidgetTraits):
         self._sent_scopes: list[int] = []
         if unknown := sorted(traits.keys() - {*TRAIT_NAMES, "layout"}):
             raise TypeError(f"Unknown trait {unknown[0]!r}; expected {', '.join(TRAIT_NAMES)}.")
-        with collector_paused():
+        with collector_paused(), elapsed_time_shown("Preparing the picture"):
             self._open_view = View(graph_or_run)
             self._esm = bundle_text()
             self._start(traits)
@@ -143,10 +144,16 @@ class GraphWidget(WidgetTraits):
 
     def set_state(self, sync_data: dict[str, Any]) -> None:
         """A bad value from the browser is refused with a message, and the browser is corrected."""
+        given = [name for name in TRAIT_NAMES if name in sync_data]
+        # The step comes first, since names are checked against its graph.
+        moment = [name for name in given if name in ("process_rank", "step")]
         try:
-            super().set_state({k: v for k, v in sync_data.items() if not k.startswith("_")})
+            for names in filter(None, (moment, [name for name in given if name not in moment])):
+                for name in names:
+                    self._check_from_browser(name, sync_data[name])
+                super().set_state({name: sync_data[name] for name in names})
         except (GraphError, traitlets.TraitError) as error:
-            self.send_state([name for name in TRAIT_NAMES if name in sync_data])
+            self.send_state(given)
             self.send({"id": None, "error": str(error)})
 
     @property

@@ -45,8 +45,8 @@ def write_html(view: View, traits: Json, path: str | os.PathLike[str], *, values
     )
     if len(scopes) < len(picture.hierarchy):
         warnings.warn(
-            f"The page holds {len(scopes):,} of {len(picture.hierarchy):,} scopes and no attributes: "
-            f"a graph is saved whole up to {snapshot.EXPORT.whole:,} nodes. "
+            f"The page holds {len(scopes):,} of {len(picture.hierarchy):,} scopes and no "
+            f"attributes: a graph is saved whole up to {snapshot.EXPORT.whole:,} nodes. "
             "Scopes that are open now come first, so open what matters before saving.",
             stacklevel=3,
         )

@@ -36,7 +36,7 @@ def listing(picture: Picture, name: str) -> pd.DataFrame:
 
 def search(picture: Picture, query: str) -> Matches:
     """The search field's syntax: text or /regex/, with op:Type and category:name filters."""
-    filters = {key: value for key, value in _FILTER.findall(query)}
+    filters = dict(_FILTER.findall(query))
     text = _FILTER.sub("", query).strip()
     regex = len(text) > 2 and text[0] == text[-1] == "/"
     return picture.graph.searcher.find(

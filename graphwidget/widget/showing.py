@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 from graphwidget.formats.loading import load
@@ -24,16 +25,17 @@ def show(source: Any, /, *args: Any, **kwargs: Any) -> GraphWidget:
     traits = {key: kwargs.pop(key) for key in TRAIT_NAMES if key in kwargs and key not in inputs}
     if not args and not kwargs:
         return GraphWidget(shown, **traits)
-    if not isinstance(shown, Graph):
+    if not (isinstance(shown, Graph) and shown.format == "onnx"):
         given = repr(next(iter(kwargs))) if kwargs else "a positional argument"
         raise TypeError(
-            f"A {type(shown).__name__} takes only traits ({', '.join(TRAIT_NAMES)}); got {given}."
+            f"Only a model or an ONNX graph takes inputs, and {given} is not one of the traits "
+            f"({', '.join(TRAIT_NAMES)})."
         )
     return _captured(source, args, kwargs, traits)
 
 
 def _open(source: Any) -> object:
-    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+    if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
         from graphwidget.runs.opening import is_run_folder, load_run
 
         if is_run_folder(source):

@@ -74,6 +74,11 @@ class WidgetTraits(anywidget.AnyWidget):
     def _nothing_expanded(self) -> list[str]:
         return []
 
+    def _check_from_browser(self, name: str, value: Any) -> None:
+        """ipywidgets assigns first and checks later, and takes back only a TraitError."""
+        value = _color_from_json(value, self) if name == "color" else value
+        self.traits()[name]._validate(self, value)
+
     def _scope_name(self, name: str) -> str:
         picture = self._view.picture
         place = picture.place(name)

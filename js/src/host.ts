@@ -38,9 +38,7 @@ export function createHost(): { host: HTMLElement; root: ShadowRoot } {
 
 export function giveKeyboardBack(root: ShadowRoot): void {
   (root.activeElement as HTMLElement | null)?.blur();
-  root.host.parentElement
-    ?.closest<HTMLElement>(".jp-Cell, [tabindex]")
-    ?.focus({ preventScroll: true });
+  root.host.parentElement?.closest<HTMLElement>(".jp-Cell")?.focus({ preventScroll: true });
 }
 
 export async function copyText(text: string): Promise<void> {

@@ -14,7 +14,6 @@ PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stab
 FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
-    "--disable-gpu",
     "--disable-quic",
     "--disable-sync",
     "--no-first-run",
@@ -41,13 +40,13 @@ def find_chromium(playwright: Playwright) -> str | None:
 
 
 @contextmanager
-def open_chromium() -> Iterator[Browser]:
+def open_chromium(gpu_flags=("--disable-gpu",)) -> Iterator[Browser]:
     """A headless browser that resolves no host but this machine."""
     with sync_playwright() as playwright:
         program = find_chromium(playwright)
         if program is None:
             raise NoChromiumError("no Chromium: run `make browser`, or set $CHROMIUM")
-        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=program, args=[*FLAGS, *gpu_flags])
         try:
             yield browser
         finally:

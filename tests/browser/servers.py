@@ -15,16 +15,21 @@ ROOT = Path(__file__).parents[2]
 START_SECONDS = 180
 
 
-@contextmanager
-def serve(arguments: list[str], folder: Path, variables: dict[str, str]) -> Iterator[str]:
+def serve(arguments: list[str], folder: Path, variables: dict[str, str]):
     """Runs `python -m <arguments> --port <a free one>` and yields its address."""
+    return listening([sys.executable, "-m", *arguments, "--port"], folder, variables)
+
+
+@contextmanager
+def listening(command: list[str], folder: Path, variables: dict[str, str]) -> Iterator[str]:
+    """Runs a command with a free port as its last argument."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     log = folder / "server.log"
     with log.open("w") as output:
         process = psutil.Popen(
-            [sys.executable, "-m", *arguments, "--port", str(port)],
+            [*command, str(port)],
             cwd=folder,
             env={**os.environ, "PYTHONPATH": str(ROOT), **variables},
             stdin=subprocess.DEVNULL,
@@ -35,7 +40,7 @@ def serve(arguments: list[str], folder: Path, variables: dict[str, str]) -> Iter
         deadline = time.monotonic() + START_SECONDS
         while not _is_listening(process, port):
             if process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"{arguments[0]} did not start:\n{log.read_text()}")
+                raise RuntimeError(f"{command[:3]} did not start:\n{log.read_text()}")
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.1)
         yield f"http://127.0.0.1:{port}"

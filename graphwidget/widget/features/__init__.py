@@ -56,7 +56,7 @@ class Feature:
         return {}
 
     def stored_answers(self, view: View, *, export: bool, values: bool) -> dict[str, Any]:
-        """Answers by `answer_key` that work with no kernel, in a saved notebook or exported page."""
+        """Answers by `answer_key` that need no kernel: in a saved notebook or exported page."""
         return {}
 
     def attach(self, view: View) -> Callable[[], None] | None:

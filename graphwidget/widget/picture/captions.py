@@ -12,12 +12,13 @@ from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import GraphError
 from graphwidget.graph.hierarchy import Hierarchy, ScopeKind
 from graphwidget.graph.naming import last_segment
-from graphwidget.graph.tensor_type import shape_text
+from graphwidget.graph.tensor_type import is_float, shape_text
 from graphwidget.widget.picture.families import FAMILIES, family_of
 from graphwidget.widget.picture.roles import Role, ops_among
 
 _VIEWS = "view unsafeview reshapealias detach alias"
 _SPELLED_OUT = 6  # elements
+_SHORT_NAME = 16
 _SMALL_SCOPE = 3  # ops
 
 
@@ -38,9 +39,11 @@ class Captions:
             family, [FAMILIES.index(n) for n in ("linear", "normalise", "activation")]
         )
         self._telling = hierarchy.roll_up(np.where(telling & working, nodes, -1), np.maximum, -1)
-        # The largest weight, found by packing its size above its id.
+        # The largest weight held or read, found by packing its size above its id.
         sizes = np.minimum(columns.node_parameters, 2**38)
         packed = np.where(sizes > 0, sizes << 24 | nodes, -1)
+        tensors, readers = columns.data_edges
+        np.maximum.at(packed, readers, packed[columns.tensor_node[tensors]])
         self._heaviest = hierarchy.roll_up(packed, np.maximum, -1)
 
     def of_scope(self, scope: int) -> dict[str, Any]:
@@ -66,12 +69,14 @@ class Captions:
         columns = self._columns
         shape = shape_text(columns.tensor_type(tensor).shape)
         source = self._source(node)
+        name = last_segment(columns.names[source])
         if source == node and 0 <= columns.tensor_elements[tensor] <= _SPELLED_OUT:
             value = self._value_text(node)
-            if value and columns.kind[node] == Kind.CONSTANT:
+            # Optimisers turn constants into weights, named after the tensors that they replace.
+            is_named = is_float(columns.tensor_type(tensor).dtype) and len(name) <= _SHORT_NAME
+            if value and not (is_named and columns.kind[node] == Kind.PARAMETER):
                 return value
-            shape = value or shape
-        name = last_segment(columns.names[source])
+            shape = f"= {value}" if value else shape
         return f"{name if columns.kind[source] == Kind.PARAMETER else 'const'} {shape}".strip()
 
     def _source(self, node: int) -> int:
@@ -87,7 +92,11 @@ class Captions:
             return ""
         if value is None or value.size > _SPELLED_OUT:
             return ""
-        texts = [
-            f"{v:.4g}" if isinstance(v, float) else str(v)[:24] for v in value.ravel().tolist()
-        ]
+        texts = [_element_text(element) for element in value.ravel().tolist()]
         return texts[0] if value.ndim == 0 else f"[{', '.join(texts)}]"
+
+
+def _element_text(element: object) -> str:
+    # The largest int64 is how exporters write "to the end".
+    long = isinstance(element, int) and abs(element) >= 10**12
+    return f"{element:.4g}" if long or isinstance(element, float) else str(element)[:24]

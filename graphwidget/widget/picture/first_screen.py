@@ -2,56 +2,62 @@
 
 from __future__ import annotations
 
+import re
 from itertools import groupby
 
 from graphwidget.graph.hierarchy import ScopeKind
 from graphwidget.graph.lookup import Place
+from graphwidget.graph.naming import last_segment
 from graphwidget.widget.picture.pages import Picture
 from graphwidget.widget.picture.roles import Role
 
-_TOO_FEW = 2  # boxes, which say nothing however large they are inside
+_TOO_FEW = 1  # box, which says nothing however much it holds
 _COMFORTABLE = 12  # boxes
 _DOMINANT = 0.3  # of all drawn nodes
 _MOST_OPENED = 12
-STACK_MINIMUM = 2
 
 
-def _boxes(picture: Picture, scope: int) -> tuple[int, list[int]]:
-    """About how many boxes of work a page draws, and its scopes that are not in a stack."""
-    drawn = picture.captions.drawn_counts
+def _boxes(picture: Picture, scope: int) -> tuple[int, int, list[int]]:
+    """About how many boxes of work a page draws, its stacks, and its scopes outside of those."""
+    drawn, hierarchy = picture.captions.drawn_counts, picture.hierarchy
+
+    def is_work(place: Place) -> bool:
+        if place.scope >= 0:
+            return bool(drawn[place.scope]) and not _is_machinery(picture, place.scope)
+        return bool(picture.roles[place.node] == Role.DRAWN and picture.borders.reads[place.node])
 
     def likeness(place: Place) -> object:
-        return int(picture.signatures[place.scope]) if place.scope >= 0 else place
+        if place.scope < 0:
+            return place
+        stem = re.sub(r"[._@-]?\d+", "", last_segment(hierarchy.names[place.scope]))
+        return stem, int(picture.signatures[place.scope])
 
-    shown = [
-        place
-        for place in picture.items(scope)
-        if (drawn[place.scope] if place.scope >= 0 else _is_drawn_op(picture, place.node))
-    ]
-    runs = [list(run) for _, run in groupby(shown, likeness)]
-    return len(runs), [
-        run[0].scope for run in runs if len(run) < STACK_MINIMUM and run[0].scope >= 0
-    ]
-
-
-def _is_drawn_op(picture: Picture, node: int) -> bool:
-    return bool(picture.roles[node] == Role.DRAWN and picture.borders.reads[node])
+    runs = [list(run) for _, run in groupby(filter(is_work, picture.items(scope)), likeness)]
+    alone = [run[0].scope for run in runs if len(run) == 1 and run[0].scope >= 0]
+    return len(runs), sum(len(run) > 1 for run in runs), alone
 
 
 def first_expanded(picture: Picture, root: int) -> list[str]:
     drawn, hierarchy = picture.captions.drawn_counts, picture.hierarchy
-    boxes, closed = _boxes(picture, root)
+    if root == 0 and (main := next(iter(picture.graph_scopes), None)):
+        place = picture.place(main)
+        return [*picture.ancestors(place), main, *first_expanded(picture, place.scope)]
+    boxes, stacks, closed = _boxes(picture, root)
+    machinery = [child for child in hierarchy.children[root] if _is_machinery(picture, child)]
+    work = drawn[root] - drawn[machinery].sum()
     opened: list[str] = []
     while closed and len(opened) < _MOST_OPENED:
         scope = max(closed, key=drawn.__getitem__)
         closed.remove(scope)
-        if "lead" in picture.captions.of_scope(scope) or _is_machinery(picture, scope):
+        if drawn[scope] < _DOMINANT * work or "lead" in picture.captions.of_scope(scope):
             continue
-        inner, nested = _boxes(picture, scope)
-        dominant = drawn[scope] >= _DOMINANT * drawn[root]
-        if (boxes <= _TOO_FEW and dominant) or (dominant and boxes + inner - 1 <= _COMFORTABLE):
+        inner, inner_stacks, nested = _boxes(picture, scope)
+        # A scope that holds nearly all hides the model, and one that holds its layers explains it.
+        needed = boxes <= _TOO_FEW or (not stacks and drawn[scope] > 0.8 * work)
+        room = _COMFORTABLE * (2 if inner_stacks and not stacks else 1)
+        if needed or inner == 1 or boxes + inner - 1 <= room:
             opened.append(hierarchy.names[scope])
-            boxes += inner - 1
+            boxes, stacks = boxes + inner - 1, stacks + inner_stacks
             closed += nested
     return opened
 
@@ -59,6 +65,5 @@ def first_expanded(picture: Picture, root: int) -> list[str]:
 def _is_machinery(picture: Picture, scope: int) -> bool:
     """Training's bookkeeping outweighs the model, yet explains nothing about it."""
     hierarchy = picture.hierarchy
-    name = hierarchy.names[scope].lower()
     aggregated = hierarchy.kind[scope] == ScopeKind.AGGREGATION
-    return bool(aggregated) or name in ("gradients", "optimizer")
+    return bool(aggregated) or hierarchy.names[scope].lower() in ("gradients", "optimizer")

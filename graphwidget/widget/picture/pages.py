@@ -53,6 +53,8 @@ class Picture:
         self._own_nodes = Adjacency.from_pairs(
             hierarchy.home, ints(np.arange(len(columns))), len(hierarchy)
         )
+        several = len(columns.graph_names) > 1
+        self.graph_scopes = dict.fromkeys(columns.graph_names if several else ())
         self._results = set(columns.graph_outputs)
         self._types = [(dtype, shape_text(shape)) for dtype, shape in columns.types]
 
@@ -171,6 +173,10 @@ class Picture:
         }
         if (owner := hierarchy.owner[scope]) >= 0:
             item["op"] = self.columns.op(owner)
+            if len(bodies := hierarchy.children[scope]) == 1 and bodies[0] in hierarchy.labels:
+                item["label"] = hierarchy.labels[bodies[0]]
+        if item["name"] in self.graph_scopes:
+            item["scopeKind"] = "body"
         if scope in hierarchy.labels:
             item["label"] = hierarchy.labels[scope]
         if scope in hierarchy.spans:

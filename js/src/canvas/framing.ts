@@ -4,7 +4,7 @@ import type { Rect, Size } from "../layout/types.ts";
 import { overlaps, type Scene } from "../picture/scene.ts";
 import type { Camera } from "../state.ts";
 
-const MARGIN = 16;
+const MARGIN = 24;
 const READABLE = 0.66;
 const COMFORTABLE = 0.85;
 const CLOSEST_FIT = 1.1;
@@ -52,13 +52,19 @@ export function nudged(camera: Camera, box: Rect, size: Size): Camera {
 }
 
 /** Stays put if the box can be read where it is; otherwise centres it at a readable size. */
-export function revealing(camera: Camera | null, box: Rect, scene: Size, size: Size): Camera {
+export function revealing(
+  camera: Camera | null,
+  zoom: number,
+  box: Rect,
+  scene: Size,
+  size: Size,
+): Camera {
   if (camera && camera.k >= READABLE && overlaps(box, viewOf(camera, size))) {
     return nudged(camera, box, size);
   }
   const fitted = fitAll(scene, size);
   if (fitted.k >= COMFORTABLE) return fitted;
-  const k = camera && camera.k >= READABLE ? camera.k : COMFORTABLE;
+  const k = Math.max(zoom, COMFORTABLE);
   const centred = centredOn(box.x + box.width / 2, box.y + box.height / 2, k, size);
   // Centring near an end of the scene would waste half of the canvas.
   const lowest = size.height - scene.height * k;

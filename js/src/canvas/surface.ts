@@ -109,7 +109,7 @@ export class Surface {
 
     const camera = this.camera.peek();
     const continued = before?.scope === scene.scope && before.boxes.length > 0;
-    let steady = continued ? steadied(camera, before, scene, size) : null;
+    const steady = continued ? steadied(camera, before, scene, size) : null;
     if (fresh?.kind === "restore") {
       this.moveTo(fresh.camera);
     } else if (fresh?.kind === "reveal") {
@@ -119,8 +119,12 @@ export class Surface {
       );
       const box = scene.byName.get(fresh.name) ?? reader ?? boxFor(scene, path);
       const was = before?.byName.get(box?.box.name ?? "");
-      if (box && was && steady) steady = anchored(camera, was, box);
-      this.moveTo(box ? revealing(steady, box, scene, size) : (steady ?? firstView(scene, size)));
+      const shownAlready = was?.box.name === box?.box.name;
+      const held = box && was && continued && shownAlready ? anchored(camera, was, box) : null;
+      const zoom = continued ? camera.k : 0;
+      this.moveTo(
+        box ? revealing(held, zoom, box, scene, size) : (steady ?? firstView(scene, size)),
+      );
     } else if (!steady || fresh?.kind === "start") {
       this.start(scene, size);
     } else {

@@ -11,6 +11,8 @@ import { type TreeRow, TreeView } from "./tree-view.tsx";
 
 type Branch = TreeRow & { inside?: string };
 
+const MOST_WEIGHTS = 8;
+
 function Dot({ app, entry }: { app: App; entry?: Entry }) {
   const legend = app.paint.value?.legend;
   if (!legend) return null;
@@ -68,7 +70,7 @@ function pageRows(
       const { title, count } = unfolded ? run : entry;
       const toggle = () => app.navigation.setUnfolded(run, !unfolded, item.name);
       const aside = [
-        `× ${whole(count)}`,
+        `${item.kind === "scope" ? "× " : ""}${whole(count)}`,
         <Dot key="dot" app={app} entry={unfolded ? undefined : entry} />,
       ];
       rows.push({
@@ -85,8 +87,11 @@ function pageRows(
       rows.push(itemRow(app, item, level + Number(unfolded), entry));
     }
   }
-  const isPlumbing = (item: Item) => item.kind !== "parameter" && item.name !== options.selected;
   const undrawn = hidden.map((index) => page.items[index]);
+  const isWeight = (item: Item) => item.kind === "parameter";
+  const listsWeights = undrawn.filter(isWeight).length <= MOST_WEIGHTS;
+  const isPlumbing = (item: Item) =>
+    !(listsWeights && isWeight(item)) && item.name !== options.selected;
   const plumbing = undrawn.filter(isPlumbing);
   for (const item of undrawn) if (!isPlumbing(item)) rows.push(itemRow(app, item, level));
   if (plumbing.length > 0) {

@@ -130,13 +130,24 @@ export function typeText(wire: Wire | undefined): string {
   return [wire?.dtype, wire?.shape].filter(Boolean).join(" ");
 }
 
+const isLiteral = (text: string) => /^[-\d[]/.test(text);
+
 function linesOf(item: NodeItem, page: Page, isFolded: (wire: Wire) => boolean): Line[] {
   const lines: Line[] = [];
   const folded = new Set<number>();
   let shape: Wire | undefined;
   for (const wire of new Set(item.ins.map((index) => page.wires[index]))) {
     if (!isFolded(wire)) continue;
-    if (wire.line !== undefined) lines.push({ text: wire.line, node: wire.node });
+    const before = lines.at(-1);
+    if (
+      before &&
+      wire.line &&
+      isLiteral(wire.line) &&
+      isLiteral(before.text) &&
+      before.text.length < 20
+    ) {
+      before.text += `, ${wire.line}`;
+    } else if (wire.line !== undefined) lines.push({ text: wire.line, node: wire.node });
     if (wire.role !== "shape") continue;
     shape ??= wire;
     if (page.items[wire.from]?.name === wire.node) {
@@ -164,9 +175,17 @@ export function nodeBox(
   const base = { name: item.name, title: entry.title, entry };
   if (item.kind !== "op") {
     const wire = page.wires[item.outs[0]];
-    const literal = item.kind === "constant" && !wire?.line?.startsWith("const") && wire?.line;
+    const literal = isLiteral(wire?.line ?? "") && wire.line;
     const subtitle = joined(literal || typeText(wire), note);
     return { ...base, kind: "input", subtitle };
+  }
+  if (entry.count > 1) {
+    return {
+      ...base,
+      kind: "scope",
+      subtitle: joined(plural(entry.count, "op"), note),
+      inferred: true,
+    };
   }
   const plain = (text: string) => text.toLowerCase().replace(/[^a-z0-9]/g, "");
   const named = plain(entry.title).startsWith(plain(item.op));

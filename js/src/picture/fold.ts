@@ -14,7 +14,7 @@ export interface FoldOptions {
   paint: { legend: Legend; get(page: string): (Mark | null)[] | undefined } | null;
 }
 
-/** One box: an item, or a stack of identical scopes. */
+/** One box: an item, a stack of identical scopes, or a run of loose ops between scopes. */
 export interface Entry {
   item: Item;
   /** Item indices; more than one in a stack. */
@@ -63,7 +63,7 @@ function visibleItems(page: Page, options: FoldOptions, isOdd: (i: number) => bo
   const visible = page.items.map((item, index) => {
     if (revealed.has(item.name) || isOdd(index)) return true;
     if (item.kind === "scope") {
-      const plumbing = simplify && item.drawn === 0 && item.parameters === 0;
+      const plumbing = simplify && item.drawn === 0 && item.scopeKind !== "aggregation";
       return !plumbing || selectedPath.has(item.name) || expanded.has(item.name);
     }
     if (item.role === "stored") {
@@ -115,6 +115,17 @@ function combineMarks(marks: (Mark | null | undefined)[], legend?: Legend): Mark
   return { value: known.reduce((sum, mark) => sum + mark.value, 0), partial };
 }
 
+const GLUE = "/glue";
+const LEAST_GLUE = 5;
+const CROWDED = 16;
+
+/** A crowded page whose work is in its scopes: loose ops would push those off the screen. */
+function isOverview(drawn: Item[]): boolean {
+  const inScopes = drawn.reduce((sum, item) => sum + (item.kind === "scope" ? item.drawn : 0), 0);
+  const loose = drawn.filter((item) => item.kind === "op").length;
+  return loose > CROWDED && inScopes > 5 * loose;
+}
+
 export function foldPage(page: Page, options: FoldOptions): Folded {
   const { items } = page;
   const legend = options.paint?.legend;
@@ -123,8 +134,12 @@ export function foldPage(page: Page, options: FoldOptions): Folded {
   const visible = visibleItems(page, options, (i) => category(i)?.odd ?? false);
   const indices = items.map((_, index) => index);
 
+  const drawn = indices.filter((i) => visible[i]);
+  const titles = new Set(drawn.map((i) => segment(items[i].name)));
+  const foldsGlue = options.simplify && isOverview(drawn.map((i) => items[i]));
   const kinds = items.map((item, i) => {
-    if (item.kind !== "scope" || item.scopeKind === "body") return undefined;
+    if (item.kind !== "scope") return foldsGlue && item.kind === "op" ? GLUE : undefined;
+    if (item.scopeKind === "body") return undefined;
     return category(i)?.folds && /\d/.test(firstName(item))
       ? firstName(item).replace(/\d+/g, "")
       : likeness(item);
@@ -135,17 +150,23 @@ export function foldPage(page: Page, options: FoldOptions): Folded {
     category(i)?.odd;
   const describe = (members: number[]) => {
     const count = members.reduce((sum, i) => sum + countOf(items[i]), 0);
-    const first = firstName(items[members[0]]);
+    // Brackets tell a node from the scope of the same name, and are noise if that is not drawn.
+    const bare = (text: string, inner: string) => (titles.has(inner) ? text : inner);
+    const first = firstName(items[members[0]]).replace(/^\((.+)\)$/, bare);
     const last = lastName(items[members[members.length - 1]]);
-    return { count, title: count > 1 ? rangeText(first, last) : first };
+    const range = kinds[members[0]] === GLUE ? `${first} … ${last}` : rangeText(first, last);
+    return { count, title: count > 1 ? range : first };
   };
 
   const entries: Entry[] = [];
-  const drawn = indices.filter((i) => visible[i]);
   for (const alike of runsOf(drawn, (a, b) => kinds[a] !== undefined && kinds[a] === kinds[b])) {
     const first = items[alike[0]];
     // Two single ops take no more room than their stack.
-    const stacks = alike.length >= (first.kind === "scope" && first.leadOp ? 3 : 2);
+    const stacks =
+      first.kind === "scope"
+        ? alike.length >= (first.leadOp ? 3 : 2)
+        : alike.length >= LEAST_GLUE &&
+          !alike.some((i) => standsApart(i) || items[i].name === page.name);
     const names = alike.map((i) => items[i].name);
     const run = stacks ? { key: first.name, names, ...describe(alike) } : undefined;
     const together = (a: number, b: number) =>
@@ -171,7 +192,8 @@ export function foldPage(page: Page, options: FoldOptions): Folded {
 export function isOpen(entry: Entry, page: Page, options: FoldOptions): boolean {
   const { item } = entry;
   if (item.kind !== "scope" || entry.members.length > 1) return false;
-  if (item.scopeKind === "body" && page.items.length === 2) return true;
+  const isOnlyBody = page.items.length === 2 && page.items[1].name === page.name;
+  if (isOnlyBody) return true;
   if (!options.expanded.has(item.name)) return false;
   if (!item.lead || !options.simplify || options.revealed.has(item.name)) return true;
   const { selected, selectedPath } = options;

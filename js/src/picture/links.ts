@@ -68,7 +68,7 @@ function targetsOf(wiring: Wiring, wire: Wire, source: End | null): End[] {
   const { boxOf, ports, simplify, page } = wiring;
   return wire.to.flatMap((item) => {
     const box = boxOf[item];
-    const loops = box === source?.box && page.items[item].kind === "scope";
+    const loops = box === source?.box && (item !== wire.from || page.items[item].kind === "scope");
     if (box < 0 || loops || ports[box]?.idle.has(wire.id)) return [];
     if (simplify && !ports[box] && wire.shapeOnly?.includes(item)) return [];
     return [{ box, inner: ports[box]?.entries.get(wire.id) }];

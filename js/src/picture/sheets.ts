@@ -182,7 +182,7 @@ function labelOf(link: Link, boxes: Box[], page: Page): string {
   if (link.count > 1) return linkName(link);
   const ends = link.targets.map(({ box }) => boxes[box].kind);
   const item = source.entry?.item;
-  const before = item && item.kind !== "scope" && page.wires[item.ins[0]];
+  const before = item && item.kind !== "scope" && source.kind === "op" && page.wires[item.ins[0]];
   const silent =
     source.kind === "input" ||
     source.kind === "border" ||

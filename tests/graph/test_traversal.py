@@ -1,0 +1,29 @@
+import networkx as nx
+import pytest
+
+from tests.graph.samples import random_graph
+from tests.invariants import check_invariants
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_distances_equal_networkx(seed):
+    graph, reference = random_graph(seed)
+    check_invariants(graph)
+    for name in list(reference)[::5]:
+        for walk, edges in ((graph.downstream, reference), (graph.upstream, reference.reverse())):
+            for depth in (None, 0, 2):
+                expected = dict(nx.single_source_shortest_path_length(edges, name, depth))
+                del expected[name]
+                assert walk(name, depth)["distance"].to_dict() == expected
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_scope_borders_equal_networkx(seed):
+    graph, reference = random_graph(seed)
+    for scope in graph.search().query("type == 'name_scope'").index:
+        inside = {name for name in reference if name.startswith(f"{scope}/")}
+        history = graph.get_tensor_history(scope)
+        for kind, sources in (("output", inside), ("input", set(reference) - inside)):
+            crossing = nx.edge_boundary(reference, sources, data="tensor")
+            expected = {tensor for *_, tensor in crossing if tensor}
+            assert sorted(history.index[history["type"] == kind]) == sorted(expected)

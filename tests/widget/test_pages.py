@@ -1,0 +1,87 @@
+import pytest
+
+import graphwidget as gw
+from graphwidget.widget.picture.families import family_of
+from graphwidget.widget.picture.first_screen import first_expanded
+from graphwidget.widget.picture.pages import Picture
+from tests.graph.samples import MATRIX, layered_graph, random_graph
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_pages_wires_are_the_graphs_edges_lifted_to_its_items(seed):
+    graph, reference = random_graph(seed)
+    picture = Picture(graph)
+    for scope in range(len(picture.hierarchy)):
+        page = picture.page(scope)
+        names = [item["name"] for item in page["items"]]
+
+        def holder(node, names=names):
+            return next((n for n in names if f"{node}/".startswith(f"{n}/")), None)
+
+        expected = {
+            (tensor or f"^{source}", holder(source), holder(target))
+            for source, target, tensor in reference.edges(data="tensor")
+            if holder(source) != holder(target) or source == target == holder(source)
+        }
+        found = set()
+        for wire in page["wires"]:
+            tensor = f"^{wire['node']}" if wire.get("control") else f"{wire['node']}:{wire['slot']}"
+            source = names[wire["from"]] if wire["from"] >= 0 else None
+            targets = [names[to] for to in wire["to"]] + [None] * wire.get("exits", False)
+            found |= {(tensor, source, target) for target in targets}
+        assert found == expected
+
+
+def test_plumbing_gets_a_role_and_data_does_not():
+    b = gw.GraphBuilder("g")
+    index = ("int64", (2,))
+    b.add("x", "Data", kind="input", outputs=[MATRIX])
+    b.add("w", "Parameter", kind="parameter", outputs=[MATRIX])
+    b.add("axis", "Const", kind="constant", value=1)
+    b.add("t", "Transpose", ["w"], outputs=[MATRIX])
+    b.add("shape", "Shape", ["x"], outputs=[index])
+    b.add("size", "Gather", ["shape", "axis"], outputs=[index])
+    b.add("rows", "Gather", ["x", "size"], outputs=[MATRIX])
+    b.add("q", "QuantizeLinear", ["rows", "axis"])
+    b.add("dq", "DequantizeLinear", ["q", "axis"])
+    b.add("lone", "QuantizeLinear", ["dq", "axis"])
+    b.add("y", "MatMul", ["lone", "t"])
+    page = Picture(b.build(["y"])).page(0)
+    assert {item["name"]: item["role"] for item in page["items"] if "role" in item} == {
+        "w": "stored", "axis": "stored", "t": "derived",
+        "shape": "shape", "size": "shape", "q": "quantise", "dq": "quantise",
+    }
+    lines = {wire["node"]: wire["line"] for wire in page["wires"] if "line" in wire}
+    assert lines == {"w": "w 2×2", "t": "w 2×2", "axis": "1"}
+
+
+def test_many_tensors_between_two_scopes_are_bundled_and_counted():
+    b = gw.GraphBuilder("g")
+    made = [b.add(f"forward/n{i}", "Relu") for i in range(2_000)]
+    for i, name in enumerate(made):
+        b.add(f"backward/n{i}", "ReluGrad", [name])
+    wires = Picture(b.build()).page(0)["wires"]
+    assert len(wires) < 10
+    assert sum(1 + wire.get("more", 0) for wire in wires) == 2_000
+
+
+def test_the_first_screen_opens_wrappers_but_no_stack():
+    assert first_expanded(Picture(gw.load(gw.examples.transformer())), 0) == ["encoder"]
+    assert first_expanded(Picture(layered_graph(8)), 0) == []
+    b = gw.GraphBuilder("g")
+    for name in ["model/body/a/x", "model/body/a/y", "model/body/z"]:
+        b.add(name, "Relu", ["model/body/z"])
+    assert first_expanded(Picture(b.build()), 0)[:2] == ["model", "model/body"]
+
+
+@pytest.mark.parametrize(
+    ("family", "ops"),
+    [
+        ("linear", "MatMul addmm Conv2D ConvTranspose dot_general FULLY_CONNECTED convolution"),
+        ("activation", "Relu relu_ _softmax LeakyRelu com.microsoft::FastGelu"),
+        ("normalise", "LayerNormalization native_batch_norm FusedBatchNormV3"),
+        ("layout", "Reshape _to_copy convert ConcatV2"),
+    ],
+)
+def test_ops_of_every_framework_find_their_family(family, ops):
+    assert {op: family_of(op) for op in ops.split()} == dict.fromkeys(ops.split(), family)
