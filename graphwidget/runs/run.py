@@ -90,11 +90,15 @@ class Run(Showable):
     def recording(self) -> bool:
         return self.driver is not None
 
-    def subscribe(self, listener: Callable[[], None]) -> Callable[[], object]:
+    def subscribe(self, listener: Callable[[], None]) -> Callable[[], None]:
         """Calls the listener after each step and at the end. Returns what unsubscribes it."""
         key = object()
         self._listeners[key] = listener
-        return lambda: self._listeners.pop(key, None)
+
+        def unsubscribe() -> None:
+            self._listeners.pop(key, None)
+
+        return unsubscribe
 
     def announce(self) -> None:
         for listener in list(self._listeners.values()):

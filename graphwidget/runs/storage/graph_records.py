@@ -58,6 +58,9 @@ def read_structure(record: Mapping[str, Any], details: Details) -> Columns:
     draft.tensor_types = [types[code] for code in record["type_codes"]]
     for entry in record["bodies"]:
         body = Body(**entry)
+        body.name, body.label, body.nesting = str(body.name), str(body.label), int(body.nesting)
+        body.result_slots = list(map(int, body.result_slots))
+        body.scope_labels = {path: str(label) for path, label in body.scope_labels.items()}
         body.arguments = [(outer, inner) for outer, inner in body.arguments]
         body.scope_kinds = {path: ScopeKind(kind) for path, kind in body.scope_kinds.items()}
         draft.bodies.append(body)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from abc import ABC, abstractmethod
 from collections import deque
@@ -100,10 +101,11 @@ class FolderShelf(Shelf):
 
     def held(self, number: int) -> Collection[int]:
         try:
-            files = list(inside(self._folder, "values", str(number)).iterdir())
+            with os.scandir(inside(self._folder, "values", str(number))) as files:
+                stems = [file.name.removesuffix(".npy") for file in files]
         except (FileNotFoundError, NotADirectoryError):
             return ()
-        return {int(file.stem) for file in files if file.stem.isdecimal()}
+        return {int(stem) for stem in stems if stem.isdecimal()}
 
     def values(self, number: int, dtypes: Mapping[int, str]) -> Mapping[int, NDArray[Any]]:
         held = self.held(number) if dtypes else ()

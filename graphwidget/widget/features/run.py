@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.tensor_type import shape_text
 from graphwidget.runs.run import Run
-from graphwidget.runs.step import Step
+from graphwidget.runs.step import Phase, Step
 from graphwidget.widget import wire
 from graphwidget.widget.features import Feature, Handler, Subject
 from graphwidget.widget.paint import Measure, Paint
@@ -106,11 +107,14 @@ def _paint(view: View, measure: RunMeasure) -> Paint:
     if (shown := _shown(view)) is None:
         return Paint(title, np.full(count, np.nan))
     nodes, tensors = measure.links(shown[1])
-    values = measure.combined(nodes, shown[1].stats[tensors], count)
+    values = measure.combined(nodes, shown[1].rows(tensors), count)
     if measure.combine == "sum":
-        values[view.graph.columns.first_output < 0] = 0
+        values[np.bincount(nodes, minlength=count) == 0] = 0
         return Paint(title, values, "sum", "count")
-    return Paint(title, values)
+    # Optimizer state and weights are tiny, and would squeeze the ops into one end of the scale.
+    ops = values[(shown[1].phases == Phase.FORWARD) & (view.graph.columns.kind == Kind.OP)]
+    ops = ops[np.isfinite(ops) & (ops > 0)]
+    return Paint(title, values, floor=float(np.quantile(ops, 0.05)) / 2 if ops.size else 0.0)
 
 
 class _Follower:
@@ -152,7 +156,8 @@ class RunFeature(Feature):
         if run is None or whole is None:
             return None
         step = shown[1] if (shown := _shown(view)) else None
-        small = step is not None and len(step.stats) <= _PUSHED_TENSORS
+        # A dump's step is a subclass, which reads a file for each row that it is asked for.
+        small = type(step) is Step and len(step.stats) <= _PUSHED_TENSORS
         return {
             "step": step and step.number,
             "steps": _stretches(run.store.numbers()),
@@ -177,7 +182,7 @@ class RunFeature(Feature):
         if not export or (shown := _shown(view)) is None:
             return {}
         answers = {}
-        if len(shown[1].stats) <= _EXPORTED_TENSORS:
+        if view.graph.columns.tensor_count <= _EXPORTED_TENSORS:
             rows = answers[wire.answer_key("run.all_rows", {})] = _all_rows(*shown)
             if values:
                 trends.add_distributions(*shown, rows["rows"])

@@ -20,7 +20,7 @@ from graphwidget.widget.view import View
 from graphwidget.widget.wire import Json, param
 
 # What an exported page holds at most; a tile is 512 numbers.
-MAX_EXPORTED_TENSORS, MAX_EXPORTED_TILES = 4_000, 8_000
+MAX_EXPORTED_TENSORS, MAX_EXPORTED_TILES = 4_000, 4_000
 _MOST_CHOICES = 200
 
 

@@ -13,6 +13,7 @@ from graphwidget.graph.adjacency import Ints, ints
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.tensor_type import is_float
 from graphwidget.graph.traversal import reach
+from graphwidget.runs.diagnosis.op_families import Family, family_of, op_key
 from graphwidget.runs.statistics import non_finite, peak
 from graphwidget.runs.step import Phase, Step
 from graphwidget.widget.paint import Floats
@@ -44,13 +45,17 @@ def _inexact(columns: Columns) -> NDArray[np.bool_]:
 
 
 def _outputs(step: Step) -> tuple[Ints, Ints]:
+    """Uninitialised memory holds anything, NaNs and 1e38 too, so it is left out."""
     columns = step.graph.columns
-    return columns.tensor_node, np.arange(columns.tensor_count)
+    filled = [family_of(op_key(op), 0) != Family.UNINITIALISED for op in columns.ops.texts]
+    tensors = np.flatnonzero(np.array(filled, bool)[columns.ops.codes[columns.tensor_node]])
+    return columns.tensor_node[tensors], tensors
 
 
 def _float_outputs(step: Step) -> tuple[Ints, Ints]:
-    tensors = np.flatnonzero(_inexact(step.graph.columns))
-    return step.graph.columns.tensor_node[tensors], tensors
+    nodes, tensors = _outputs(step)
+    inexact = _inexact(step.graph.columns)[tensors]
+    return nodes[inexact], tensors[inexact]
 
 
 def _gradients(step: Step) -> tuple[Ints, Ints]:
@@ -86,15 +91,14 @@ def is_broken(stats: NDArray[np.void]) -> NDArray[np.bool_]:
 
 
 def _unless_broken(values: Floats, stats: NDArray[np.void]) -> Floats:
-    """A tensor with no finite value is beyond any scale, not unknown."""
-    return np.where(np.isnan(values) & is_broken(stats), np.inf, values)
+    return np.where(is_broken(stats), np.inf, values)
 
 
 def _peak(stats: NDArray[np.void]) -> Floats:
     """A mask filled with float32's lowest value would flatten the scale, so that is left out."""
     masked = (stats["min"] < _MASK_FILL) & (stats["max"] < -_MASK_FILL)
     rest = np.where(stats["max"] < _MASK_FILL, np.nan, np.abs(stats["max"]))
-    return np.where(masked, rest, _unless_broken(peak(stats), stats))
+    return _unless_broken(np.where(masked, rest, peak(stats)), stats)
 
 
 def _count(stats: NDArray[np.void]) -> Floats:

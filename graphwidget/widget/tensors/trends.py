@@ -43,8 +43,8 @@ def tensor_rows(run: Run, step: Step, names: Sequence[str], points: int) -> Json
     heights = np.rint(np.nan_to_num(peaks / np.where(tops > 0, tops, 1)) * _TOP)
     trends = np.where(np.isnan(peaks), _GAP, heights) + _BROKEN * is_broken(stats)
     rows = {}
-    now = stats[steps.index(step.number)]
-    for name, row, trend, top in zip(names, now, trends.T.astype(np.uint8), tops, strict=True):
+    now, lines = stats[steps.index(step.number)], trends.T.astype(np.uint8)
+    for name, row, trend, top in zip(names, now, lines, tops.tolist(), strict=True):
         rows[name] = {**stats_json(row), "status": STATUS_NAMES[row["status"]]}
         if len(steps) > 1:
             rows[name] |= {"trend": base64.b64encode(trend.tobytes()).decode(), "top": brief(top)}
@@ -78,7 +78,7 @@ def _layers(picture: Picture, scope: int, weights: NDArray[np.int64]) -> list[Pl
     def children(of: int) -> list[Place]:
         found = [place for place in picture.items(of) if size(place)]
         scopes = [place for place in found if place.scope >= 0]
-        return scopes if len(scopes) > 1 and (of != scope or len(found) > 24) else found
+        return scopes if len(scopes) > 1 and (of != scope or scope == 0) else found
 
     layers = children(scope)
     while layers:

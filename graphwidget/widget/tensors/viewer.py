@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -55,15 +56,16 @@ def _shares(values: NDArray[np.float64], low: float, high: float) -> NDArray[np.
 
 def brief(value: float) -> str | float | bool | None:
     """Six digits are more than is shown, and half as long to send."""
-    return cell(float(f"{value:.6g}"))
+    return float(f"{value:.6g}") if math.isfinite(value) else cell(value)
 
 
 def stats_json(row: np.void) -> Json:
     """Unknown statistics are left out."""
-    found = {name: brief(row[name]) for name in ("min", "max", "mean", "std")}
-    for key in ("nan", "pos_inf", "neg_inf", "zero"):
-        found[key] = None if row[f"{key}_count"] < 0 else int(row[f"{key}_count"])
-    return {key: value for key, value in found.items() if value is not None}
+    low, high, mean, std, _, *counts, _ = row.item()
+    floats = {"min": low, "max": high, "mean": mean, "std": std}
+    found: Json = {key: brief(value) for key, value in floats.items() if not math.isnan(value)}
+    keys = ("nan", "pos_inf", "neg_inf", "zero")
+    return found | {key: count for key, count in zip(keys, counts, strict=True) if count >= 0}
 
 
 def _pooled(plane: NDArray[Any]) -> NDArray[np.float64]:
@@ -174,10 +176,14 @@ def viewer_handlers(kind: str, source: ArraySource) -> dict[str, Handler]:
 
 
 def stored_views(kind: str, params: Mapping[str, Any], array: NDArray[Any], tiles: int) -> Json:
-    """The answers that show an array's default slice with no kernel."""
+    """The answers that show an array's default slice with no kernel, up to so many full tiles."""
     plane, params = Plane(array, ""), {**params, "slice": ""}
     answers = {answer_key(kind, params): plane.overview()}
-    for _, (row, column) in zip(range(tiles), plane.tiles(), strict=False):
-        key = answer_key(f"{kind}.tile", {**params, "row": row, "column": column})
-        answers[key] = plane.tile(row, column)
+    room = tiles * TILE_ROWS * TILE_COLUMNS
+    for row, column in plane.tiles():
+        if room <= 0:
+            break
+        tile = plane.tile(row, column)
+        answers[answer_key(f"{kind}.tile", {**params, "row": row, "column": column})] = tile
+        room -= sum(map(len, tile["cells"]))
     return answers

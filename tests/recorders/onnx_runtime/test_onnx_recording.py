@@ -253,3 +253,10 @@ def test_real_models_match_onnx_runtime(name, real_onnx):
             np.testing.assert_allclose(run.value(tensor), expected, atol=1e-5, err_msg=tensor)
     stats = run.stats()
     assert (stats["status"] == "kept").mean() > 0.9
+
+
+def test_an_edited_graph_runs_as_edited():
+    graph = gw.load(dense())
+    editor = graph.edit()
+    editor.set_op(graph.node("y").name, "Neg")
+    np.testing.assert_allclose(gw.capture(editor.finish(), X).value("y"), -X @ W, atol=1e-5)

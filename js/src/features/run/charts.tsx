@@ -49,7 +49,8 @@ interface SparklineProps {
 export function Sparkline({ trend, top, steps, step }: SparklineProps) {
   const [first, last] = [steps[0], steps[steps.length - 1]];
   let [line, ticks, dot, drawing] = ["", "", "", false];
-  bytesOf(trend).forEach((code, index) => {
+  const codes = bytesOf(trend);
+  codes.forEach((code, index) => {
     const x = (3 + (104 * (steps[index] - first)) / (last - first)).toFixed(1);
     const height = code % BROKEN;
     const point = `${x} ${(16 - (13 * height) / TOP).toFixed(1)}`;
@@ -59,9 +60,13 @@ export function Sparkline({ trend, top, steps, step }: SparklineProps) {
     drawing = height !== GAP;
   });
   return (
-    <svg class={ticks ? "spark bad" : "spark"} viewBox="0 0 110 18" role="img">
+    <svg
+      class={codes[steps.indexOf(step ?? -1)] >= BROKEN ? "spark bad" : "spark"}
+      viewBox="0 0 110 18"
+      role="img"
+    >
       <title>{`Peak over steps ${first} to ${last}, at most ${numberText(top) || "unknown"}`}</title>
-      <path d={ticks} opacity={0.35} />
+      <path d={ticks} class="bad" stroke="currentColor" opacity={0.5} />
       <path d={line} />
       <path d={dot} stroke-width={4.5} />
     </svg>

@@ -22,6 +22,8 @@ interface Rows {
   rows: Record<string, Row | undefined>;
 }
 
+const NO_ROWS: Rows = { steps: [], rows: {} };
+
 /** The rows that came with the widget, which is all there is while a cell runs or offline. */
 function usePushedRows(app: App): Rows | undefined {
   const packed = runInfo(app)?.rows;
@@ -59,12 +61,10 @@ export function useHistoryColumns(app: App, tensors: HistoryRow[]): Column<Histo
   const pushed = usePushedRows(app);
   const names = tensors.map(({ name }) => name);
   const params = step === null || names.length === 0 ? null : { names, step };
-  const { data } = useAnswer<Rows>(
-    app,
-    "run.rows",
-    params,
-    pushed && { data: pushed, exact: false },
-  );
+  const { data } = useAnswer<Rows>(app, "run.rows", params, {
+    data: pushed ?? NO_ROWS,
+    exact: false,
+  });
   if (!info || step === null) return [];
   const found = data ?? pushed;
 
@@ -76,8 +76,9 @@ export function useHistoryColumns(app: App, tensors: HistoryRow[]): Column<Histo
     return { key: label, label, numeric: true, optional, render: cell } as Column<HistoryRow>;
   }
   const columns = [
-    ...(["min", "max", "mean"] as const).map((key) => column(key, (row) => numberText(row[key]))),
-    column("std", (row) => numberText(row.std), true),
+    ...(["min", "max", "mean", "std"] as const).map((key, index) =>
+      column(key, (row) => numberText(row[key]), index > 1),
+    ),
     column("non-finite", nonFinite),
     column("status", ({ status }) => (
       <span class={status.startsWith("not") ? "masked" : "faint"}>{status.replace("_", " ")}</span>
