@@ -138,8 +138,9 @@ def _add_copy(draft: Draft, details: HloDetails, found: Resolved, copy: _Copy) -
     draft.node_bodies += [number] * len(instructions)
     draft.controls += [(first_node + a, first_node + b) for a, b in found.controls]
     details.instructions += instructions
+    locations = [origin.location for origin in found.origins] if copy.fused else found.locations
     for node, (instruction, outputs, reads, location) in enumerate(
-        zip(instructions, found.outputs, found.reads, found.locations, strict=True), first_node
+        zip(instructions, found.outputs, found.reads, locations, strict=True), first_node
     ):
         draft.output_counts.append(len(outputs.types))
         draft.tensor_types += outputs.types
@@ -165,7 +166,7 @@ def _add_copy(draft: Draft, details: HloDetails, found: Resolved, copy: _Copy) -
             call, position, instructions[caller].opcode, tuple(map(tensors, found.reads[caller]))
         )._replace(
             owner=first_node + caller,
-            owner_scope=found.scopes[caller] or copy.owner_scope or TOP,
+            owner_scope=None if copy.fused else found.scopes[caller] or copy.owner_scope or TOP,
             fused=copy.fused or instructions[caller].opcode not in _RUN_WHOLE,
         )
         for caller, calls in found.calls.items()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -45,8 +46,19 @@ class Resolved:
     calls: dict[int, list[Call]]
     parameters: list[int]  # instructions, by parameter number
     origins: list[Origin]
-    scopes: list[OpScope | None] = field(default_factory=list)
-    locations: list[str | None] = field(default_factory=list)
+
+    # On demand, since most computations are fused and need neither.
+    @cached_property
+    def scopes(self) -> list[OpScope | None]:
+        # A copy of an argument bears the argument's name, which says nothing of its scope.
+        arguments = {self.origins[number].op_name for number in self.parameters}
+        named = [None if origin.op_name in arguments else origin.scope for origin in self.origins]
+        return adopt_scopes(self.computation, self.operands, named)
+
+    @cached_property
+    def locations(self) -> list[str | None]:
+        located = [origin.location for origin in self.origins]
+        return adopt_locations(self.computation, self.operands, located)
 
     def slots(self, instruction: int) -> range:
         if instruction < 0:
@@ -88,27 +100,22 @@ class Resolver:
                 numbered.append(
                     (self._number(instruction, module.text[start + 1 : end - 1]), number)
                 )
+            metadata = attributes.get("metadata")
             if not CALLING_ATTRIBUTES.isdisjoint(attributes):
-                resolved.calls[number] = self._calls(instruction)
+                calls = resolved.calls[number] = self._calls(instruction)
+                if metadata is None and calls and instruction.opcode == "fusion":
+                    metadata = self._last_metadata(calls[0].callee)
             resolved.operands.append(operands)
             resolved.reads.append(reads)
-            resolved.origins.append(self._origin(instruction, resolved.calls.get(number)))
+            resolved.origins.append(self._origins.of(metadata))
         resolved.parameters = [number for _, number in sorted(numbered)]
-        # A copy of an argument bears the argument's name, which says nothing of its scope.
-        arguments = {resolved.origins[number].op_name for number in resolved.parameters}
-        named = [None if o.op_name in arguments else o.scope for o in resolved.origins]
-        resolved.scopes = adopt_scopes(computation, resolved.operands, named)
-        located = [origin.location for origin in resolved.origins]
-        resolved.locations = adopt_locations(computation, resolved.operands, located)
         return resolved
 
-    def _origin(self, instruction: Instruction, calls: list[Call] | None) -> Origin:
-        metadata = instruction.attributes.get("metadata")
-        if metadata is None and calls and instruction.opcode == "fusion":
-            members = reversed(calls[0].callee.instructions)
-            described = (m.attributes.get("metadata") for m in members if m.operands)
-            metadata = next(filter(None, described), None)
-        return self._origins.of(metadata)
+    @staticmethod
+    def _last_metadata(fused: Computation) -> str | None:
+        members = reversed(fused.instructions)
+        described = (member.attributes.get("metadata") for member in members if member.operands)
+        return next(filter(None, described), None)
 
     def _number(self, instruction: Instruction, text: str) -> int:
         if not (match := _NUMBER.fullmatch(text)):
