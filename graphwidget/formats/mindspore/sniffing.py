@@ -17,6 +17,7 @@ _JSON_OP = re.compile(r'"op(?:Type|_type)"\s*+:')
 _JSON_MARK = re.compile(r'"(?:scope|full_?[nN]ame|const_?[vV]als|output_?[tT]ype|parameters)"\s*+:')
 _TEXT_MARK = re.compile(r"\bop_type\s*+:\s*+\"[^\"\n]*+\"\s*+(?:scope|full_name|output_type)\b")
 _MODEL_GRAPH = 4
+_MAX_NODE_FIELDS = 8192
 # An InputProto is its name's field, then perhaps the kind of edge.
 _EDGE_KINDS = (b"", b"\x10\x00", b"\x10\x01")
 
@@ -65,7 +66,9 @@ def binary_message(source: Source) -> str | None:
 def _has_node(data: bytes, graph: list[Field]) -> bool:
     """Other formats also begin with nodes, but name an operand with a string, not a message."""
     for node in graph:
-        parts = leading_fields(data, node.start, node.end) if node[:2] == (1, LENGTH) else []
+        if node[:2] != (1, LENGTH):
+            continue
+        parts = leading_fields(data, node.start, node.end, limit=_MAX_NODE_FIELDS)
         if not {(2, LENGTH), (3, LENGTH)} <= {part[:2] for part in parts}:
             continue
         for part in parts:

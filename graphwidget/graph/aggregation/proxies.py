@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.hierarchy import ScopeKind
@@ -40,19 +42,20 @@ class Proxies:
     def inputs(self, nodes: list[int], scope: int) -> dict[str, dict[str, str]]:
         """Of one node, or of all in `scope`, leaving out what lies inside it."""
         ends = (item for node in nodes for item in self._incoming.get(node, {}).items())
-        return self._records({Place(-1, group): kind for group, kind in ends}, scope)
+        return self._records(((Place(-1, group), kind) for group, kind in ends), scope)
 
     def outputs(self, nodes: list[int], scope: int) -> dict[str, dict[str, str]]:
         ends = (item for node in nodes for item in self._outgoing.get(node, {}).items())
-        return self._records(dict(ends), scope)
+        return self._records(ends, scope)
 
-    def _records(self, ends: dict[Place, str], scope: int) -> dict[str, dict[str, str]]:
+    def _records(self, ends: Iterable[tuple[Place, str]], scope: int) -> dict[str, dict[str, str]]:
         columns, hierarchy = self._columns, self._columns.hierarchy
         start, end = hierarchy.interval
-        records = {}
-        for far, kind in ends.items():
+        records: dict[str, dict[str, str]] = {}
+        for far, kind in ends:
             home = far.scope if far.node < 0 else hierarchy.node_scope[far.node]
             if scope < 0 or not start[scope] <= start[home] < end[scope]:
                 name = hierarchy.names[far.scope] if far.node < 0 else columns.names[far.node]
-                records[name] = {"edge_type": kind}
+                if kind == "data" or name not in records:
+                    records[name] = {"edge_type": kind}
         return records

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from graphwidget.formats.mindspore.folders import entries
 from graphwidget.formats.source import decode_text
 from graphwidget.graph.columns import Columns
-from graphwidget.graph.naming import last_segment
+from graphwidget.runs.mindspore_dump.kernel_names import KernelNames
 from graphwidget.runs.mindspore_dump.record import Record
 from graphwidget.runs.mindspore_dump.statistic_file import read_statistics
 
@@ -19,7 +19,6 @@ _FILE = re.compile(
     r"[^.]*\.(?P<name>.+)\.[0-9]+\.[0-9]+\.(?P<time>[0-9]{1,20})\.(?P<side>input|output)"
     r"\.(?P<slot>[0-9]{1,9})\.(?P<layout>[^.]+)(?:\.[^.]+)?\.npy"
 )
-_AMBIGUOUS = -1
 
 
 class Port(NamedTuple):
@@ -29,23 +28,12 @@ class Port(NamedTuple):
 
 
 Records: TypeAlias = dict[Port, Record]
-
-
-def _mangle(name: str) -> str:
-    return name.replace("/", "_").replace(".", "_")
+_Named: TypeAlias = tuple[str, bool, int, Record]  # the op's name, whether an output, the slot
 
 
 class IterationReader:
     def __init__(self, columns: Columns, root: Path, note: Callable[[str], None]) -> None:
-        self._root, self._note = root, note
-        whole: dict[tuple[int, str], int] = {}
-        short: dict[tuple[int, str], int] = {}  # older versions write only the last segment
-        for node, body in enumerate(columns.node_body.tolist()):
-            name = columns.full_names[node]
-            for table, text in ((whole, name), (short, last_segment(name))):
-                key = body, _mangle(text)
-                table[key] = _AMBIGUOUS if key in table else node
-        self._nodes = short | whole
+        self._names, self._root, self._note = KernelNames(columns), root, note
         self._stray_noted = False
 
     def read(self, folders: Mapping[int, Path]) -> Records:
@@ -53,16 +41,16 @@ class IterationReader:
         records: Records = {}
         for body, folder in folders.items():
             files = entries(folder, self._root, folders=False)
-            for port, record in self._latest(body, self._tensor_files(files)).items():
-                records[port] = record
-            if "statistic.csv" in files:
-                rows = read_statistics(files["statistic.csv"], self._note)
-                for port, record in self._latest(body, iter(rows)).items():
-                    file = records.get(port)
-                    records[port] = file._replace(row=record.row) if file else record
+            tensors, table = list(self._tensor_files(files)), files.get("statistic.csv")
+            rows = read_statistics(table, self._note) if table else []
+            nodes = self._names.match(body, {found[0] for found in (*tensors, *rows)})
+            records |= self._latest(nodes, tensors)
+            for port, record in self._latest(nodes, rows).items():
+                file = records.get(port)
+                records[port] = file._replace(row=record.row) if file else record
         return records
 
-    def _tensor_files(self, files: dict[str, Path]) -> Iterator[tuple[str, bool, int, Record]]:
+    def _tensor_files(self, files: dict[str, Path]) -> Iterator[_Named]:
         long_names = self._long_names(files["mapping.csv"]) if "mapping.csv" in files else {}
         for name, path in files.items():
             if match := _FILE.fullmatch(long_names.get(name, name)):
@@ -79,14 +67,12 @@ class IterationReader:
         except csv.Error:
             return {}  # its files are then reported as matching no node
 
-    def _latest(self, body: int, found: Iterator[tuple[str, bool, int, Record]]) -> Records:
+    def _latest(self, nodes: Mapping[str, int | None], found: list[_Named]) -> Records:
         records: Records = {}
         for name, is_output, slot, record in found:
-            node = self._nodes.get((body, _mangle(name)), _AMBIGUOUS)
-            port = Port(node, is_output, slot)
-            if node == _AMBIGUOUS:
+            if (node := nodes[name]) is None:
                 self._stray(name)
-            elif port not in records:
+            elif (port := Port(node, is_output, slot)) not in records:
                 records[port] = record
             else:
                 self._note("Some ops ran more than once in an iteration; the last run is shown.")

@@ -56,7 +56,6 @@ class RankStore(Store):
     def __init__(self, folder: Path, root: Path) -> None:
         self._folder, self._root = folder, root
         self._notes: dict[str, None] = {}
-        self.notes: Sequence[str] = []
         self._graph_files = folders.graph_files(folder, root)
         bodies = {graph: body for body, graph in enumerate(self._graph_files)}
         self._iterations: dict[int, dict[int, Path]] = {}  # by number, then by body
@@ -73,7 +72,12 @@ class RankStore(Store):
 
     def note(self, text: str) -> None:
         self._notes[text] = None
-        self.notes = list(self._notes)
+
+    @property
+    def notes(self) -> Sequence[str]:  # type: ignore[override]
+        """What the last iteration gives cause for, and any other that has been read."""
+        self._records_at(self._numbers[-1])
+        return list(self._notes)
 
     def _numbered(self, folder: Path | None) -> dict[int, Path]:
         found = folders.entries(folder, self._root, folders=True) if folder else {}

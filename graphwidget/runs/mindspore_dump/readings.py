@@ -167,7 +167,8 @@ class Readings(Mapping[int, NDArray[Any]]):
 
     def types_and_facts(self) -> tuple[dict[int, TensorType], dict[int, dict[str, Any]]]:
         """Reads only the headers of tensors with an open shape or a device's format."""
-        types, facts = {}, {}
+        types: dict[int, TensorType] = {}
+        facts: dict[int, dict[str, Any]] = {}
         for tensor, record in self._sources.items():
             declared, layout = self._columns.tensor_type(tensor), record.layout
             complete = declared.dtype is not None and declared.elements is not None
