@@ -8,7 +8,7 @@ import dataclasses
 import numpy as np
 
 from graphwidget.graph import limits
-from graphwidget.graph.adjacency import Adjacency, Interned, ints, offsets_of
+from graphwidget.graph.adjacency import Adjacency, Interned, Ints, ints, offsets_of
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Draft
 from graphwidget.graph.hierarchy import ScopeKind
@@ -25,7 +25,8 @@ def assemble(draft: Draft) -> Columns:
         draft.add_body(draft.name)
     names, hierarchy, body_scope = name_nodes(draft)
     output_counts = ints(draft.output_counts)
-    types = {found: code for code, found in enumerate(dict.fromkeys(draft.tensor_types))}
+    objects, positions = distinct_objects(draft.tensor_types)
+    types = {found: code for code, found in enumerate(dict.fromkeys(objects))}
     rank = max((len(shape or ()) for _, shape in types), default=0)
     limits.check_limit("The rank of a tensor", rank, limits.MAX_RANK)
     controls = ints(list(dict.fromkeys(draft.controls))).reshape(-1, 2)
@@ -60,11 +61,20 @@ def assemble(draft: Draft) -> Columns:
         controls=Adjacency.from_pairs(controls[:, 1], controls[:, 0], count),
         tensor_node=np.repeat(np.arange(count, dtype=np.int32), output_counts),
         tensor_names=list(draft.tensor_names),
-        type_code=np.fromiter(
-            map(types.__getitem__, draft.tensor_types), np.int32, len(draft.tensor_types)
-        ),
+        type_code=ints(list(map(types.__getitem__, objects)))[positions],
         types=[TensorType(*found) for found in types],
     )
+
+
+def distinct_objects(types: list[TensorType]) -> tuple[list[TensorType], Ints]:
+    """The objects in order of first use, and which one each item is.
+
+    Readers share equal types, and a tuple is hashed anew each time; identities are cheaper.
+    """
+    identities = np.fromiter(map(id, types), np.uint64, len(types))
+    _, firsts, inverse = np.unique(identities, return_index=True, return_inverse=True)
+    order = np.argsort(firsts)
+    return [types[first] for first in firsts[order].tolist()], np.argsort(order)[inverse]
 
 
 def redraft(columns: Columns) -> Draft:

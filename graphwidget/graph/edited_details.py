@@ -30,6 +30,7 @@ class EditedDetails(MappedDetails):
         super().__init__(base, nodes, tensors)
         self.edits: dict[int, Edit] = {}
         self.base_bodies: list[int] = []
+        self.retyped: set[int] = set()  # tensors whose name or type is not the source's
         self.output_names: list[str] = []  # the framework's, for the main graph's outputs
 
     def attrs(self, node: int) -> Mapping[str, Any]:

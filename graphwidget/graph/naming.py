@@ -66,6 +66,15 @@ class _Scopes:
             _check_characters(self.characters)
         return scope
 
+    def of_nodes(self, names: list[str]) -> list[int]:
+        found, last, scope = [], "", ROOT
+        for name in names:
+            parent = name.rpartition("/")[0]
+            if parent != last:  # neighbours mostly share a scope
+                last, scope = parent, self.index.get(parent) or self.ensure(parent)
+            found.append(scope)
+        return found
+
 
 def _check_characters(count: int) -> None:
     limits.check_limit("The total length of names", count, limits.MAX_NAME_CHARACTERS)
@@ -87,7 +96,7 @@ def _tidy_paths(paths: list[str], ops: list[str]) -> list[str]:
 
 def _make_unique(names: list[str], scopes: dict[str, int]) -> list[str]:
     present = set(names)
-    if len(present) == len(names) and scopes.keys().isdisjoint(present):
+    if len(present) == len(names) and present.isdisjoint(scopes):
         return names
     spare = UniqueNames(present, scopes)
     seen: set[str] = set()
@@ -137,9 +146,7 @@ def name_nodes(draft: Draft) -> tuple[list[str], Hierarchy, Ints]:
             scopes.characters += len(prefix) * len(nodes)
             _check_characters(scopes.characters)
             wanted = [f"{prefix}/{path}" for path in wanted]
-        parents = [name.rpartition("/")[0] for name in wanted]
-        ids = {parent: scopes.ensure(parent) for parent in dict.fromkeys(parents)}
-        node_scope[nodes] = list(map(ids.__getitem__, parents))
+        node_scope[nodes] = scopes.of_nodes(wanted)
         names[nodes] = _make_unique(wanted, scopes.index)
         for path, label in body.scope_labels.items():
             if (scope := scopes.index.get(join(prefix, tidy_path(path)))) is not None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable
-from typing import Any
 
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.naming import UniqueNames
@@ -16,8 +15,7 @@ from graphwidget.rewrite.workspace import Workspace
 def add_input(space: Workspace, dialect: Dialect, name: str, body: int, found: TensorType) -> int:
     node = space.add_node(name, body, dialect.input_op, Kind.INPUT)
     if dialect.input_op == "Placeholder":
-        attrs: dict[str, Any] = {"dtype": found.dtype, "shape": found.shape}
-        space.change(node, attrs=attrs)
+        space.change(node, attrs={"dtype": found.dtype, "shape": found.shape})
     tensor = space.add_output(node, found, name if dialect.is_dataflow else "")
     space.draft.bodies[body].inputs.append(tensor)
     return tensor

@@ -44,6 +44,10 @@ class Dialect:
         """The attributes in full, for a format where `attrs` only describes the large ones."""
         return None
 
+    def references(self, call: int, node: int, key: str, value: Any) -> Mapping[str, Any]:
+        """The attributes that a node in a function takes from `key`, once the call sets that."""
+        return {}
+
     def infer_types(self, draft: Draft) -> None:
         pass
 
@@ -85,6 +89,15 @@ class OnnxDialect(Dialect):
     def exact_attrs(self, node: int) -> Hashable | None:
         proto = self._records.node(node, self.columns.op(node), bind=True)
         return (frozenset(attribute.SerializeToString() for attribute in proto.attribute),)
+
+    def references(self, call: int, node: int, key: str, value: Any) -> Mapping[str, Any]:
+        records, original = self._records, self._records.trace(node)[0]
+        site = records.site(node)
+        proto = site.node(original) if original >= 0 else None
+        if proto is None or len(site.callers) != len(records.site(call).callers) + 1:
+            return {}
+        value = records.source.default(site.callers[-1], key) if value is None else value
+        return {found.name: value for found in proto.attribute if found.ref_attr_name == key}
 
     def infer_types(self, draft: Draft) -> None:
         from graphwidget.formats.onnx.shapes.inference import infer_types

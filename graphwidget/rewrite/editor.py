@@ -17,7 +17,7 @@ from graphwidget.graph.tensor_type import UNKNOWN, TensorType, checked_shape, dt
 from graphwidget.rewrite import boundaries, redefinition
 from graphwidget.rewrite.dialects import dialect_of
 from graphwidget.rewrite.finishing import finish
-from graphwidget.rewrite.naming import make_optimized_node_name
+from graphwidget.rewrite.naming import make_optimized_node_name, without_clash_marks
 from graphwidget.rewrite.references import References
 from graphwidget.rewrite.workspace import Workspace
 
@@ -73,7 +73,7 @@ class GraphEditor:
     def optimized_name(self, node: str, *others: str) -> str:
         """A free name in `node`'s scope; a node added under it has these nodes as its origin."""
         sources = [self._refs.node(name) for name in (node, *others)]
-        first, *rest = (self._space.names[source] for source in sources)
+        first, *rest = (without_clash_marks(self._space.names[source]) for source in sources)
         name = wanted = make_optimized_node_name(first, self.sub_scope, self.prefix, rest)
         while self._refs.is_taken(name):
             name = f"{wanted}_unique{next(self._unique)}"

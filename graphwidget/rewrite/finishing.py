@@ -30,6 +30,7 @@ def finish(space: Workspace, dialect: Dialect) -> Columns:
     if dialect.is_dataflow:
         name_tensors(space, result.draft, result.tensor_order, result.details.output_names)
         Retyper(space, result.draft, order, result.tensors).retype(dialect)
+        result.note_retyped()
     return assemble(result.draft)
 
 
@@ -115,10 +116,10 @@ class _Result:
         sources: dict[int, list[int]] = {}
         for node in range(len(space.columns), len(space.names)):
             given = space.sources.get(node, [])
-            found = (
+            olds = (
                 old for s in given for old in (sources.get(s, []) if space.is_added(s) else [s])
             )
-            sources[node] = list(dict.fromkeys(found))
+            sources[node] = list(dict.fromkeys(olds))
         pending = [node for node, found in sources.items() if found]
         while pending:
             node = pending.pop()
@@ -131,3 +132,15 @@ class _Result:
             earlier = [name for source in found for name in space.edit_of(source).origin]
             origins[node] = tuple(dict.fromkeys([*map(space.names.__getitem__, found), *earlier]))
         return origins
+
+    def note_retyped(self) -> None:
+        space, draft, before = self.space, self.draft, self.space.columns
+        earlier = before.details.retyped if isinstance(before.details, EditedDetails) else set()
+        for tensor, old in enumerate(map(space.tensor_bases.__getitem__, self.tensor_order)):
+            now = (draft.tensor_names[tensor], draft.tensor_types[tensor])
+            if (
+                old < 0
+                or old in earlier
+                or now != (before.tensor_names[old], before.tensor_type(old))
+            ):
+                self.details.retyped.add(tensor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from graphwidget.graph.edited_details import Provenance
@@ -29,6 +30,11 @@ def make_optimized_node_name(
     extras = map(last_segment, [others] if isinstance(others, str) else others)
     leaf = "_".join([prefix, leaf, *extras] if prefix else [leaf, *extras])
     return "/".join(filter(None, (scope, sub_scope, leaf)))
+
+
+def without_clash_marks(name: str) -> str:
+    """`a/(b)` is only how the scope tree shows `a/b`; TensorFlow would reject the brackets."""
+    return re.sub(r"(^|/)\(([^/]+)\)$", r"\1\2", name)
 
 
 def origins(graph: Graph) -> dict[str, tuple[str, ...]]:

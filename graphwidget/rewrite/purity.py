@@ -20,7 +20,9 @@ _EFFECTS = re.compile(
 _STATEFUL = re.compile(
     r"variable|stateful|iterator|dataset|queue|table|tensorarray|^stack(v2|push|pop|close)|read|"
     r"timestamp|accumulator|barrier|stage|mutex|session|^debug|checknumerics|custom.?call|cudnn|"
-    r"^(ref)?(enter|exit|merge|switch|nextiteration)$|^loopcond$|^inplace|deepcopy|^clone$",
+    r"^(ref)?(enter|exit|merge|switch|nextiteration)$|^loopcond$|^inplace|deepcopy|^clone$|"
+    r"^_|tpu|^xla|rpc|remote|replica|alltoall|heartbeat|tensorsmap|mappeek|restore|^loadand|sleep|"
+    r"nondeterministic|generator|guaranteeconst|tocoo|withdefault|^(stateless)?(if|case)$|while$",
     re.IGNORECASE,
 )
 

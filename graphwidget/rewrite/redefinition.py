@@ -80,6 +80,18 @@ def define(space: Workspace, dialect: Dialect, node: int, facts: OpFacts) -> Non
 
 
 def set_attr(space: Workspace, dialect: Dialect, node: int, key: str, value: Any) -> None:
+    """On a function call, the nodes inside that refer to the attribute follow."""
+    pending = [(node, key, value)]
+    while pending:
+        node, key, value = pending.pop()
+        _set_one_attr(space, dialect, node, key, value)
+        for inner in space.nodes_within(space.owned.get(node, [])):
+            if (base := space.node_bases[inner]) >= 0:
+                found = dialect.references(space.node_bases[node], base, key, value)
+                pending += [(inner, *pair) for pair in found.items()]
+
+
+def _set_one_attr(space: Workspace, dialect: Dialect, node: int, key: str, value: Any) -> None:
     value, kind = plain(key, value), space.draft.kinds[node]
     if dialect.is_dataflow and kind in (Kind.INPUT, Kind.PARAMETER):
         raise InvalidArgumentError(

@@ -36,7 +36,8 @@ def test_a_taken_optimized_name_gets_a_counter_that_never_resets(graph):
     editor = graph.edit(sub_scope="opt", prefix="stage")
     nodes = ["block/Mul", "block/Mul", "Neg", "Neg"]
     assert [editor.add_empty_node(editor.optimized_name(node)) for node in nodes] == [
-        "block/opt/stage_Mul", "block/opt/stage_Mul_unique0", "opt/stage_Neg", "opt/stage_Neg_unique1",
+        "block/opt/stage_Mul", "block/opt/stage_Mul_unique0",
+        "opt/stage_Neg", "opt/stage_Neg_unique1",
     ]  # fmt: skip
 
 
@@ -216,6 +217,17 @@ def test_editing_one_call_of_a_function_leaves_the_other(tmp_path):
     np.testing.assert_array_equal(found["v"], before["v"])
 
 
+def test_an_attribute_of_a_call_reaches_the_nodes_that_refer_to_it(tmp_path):
+    editor = gw.load(models.functions()).edit()
+    editor.set_attr("second", "factor", -4.0)
+    editor.set_attr("second", "slope", None)
+    result = editor.finish()
+    assert (result.value("second/Scale/k"), result.value("first/Scale/k")) == (-4, 2)
+    assert result.node("second/Scale/leak").attrs == {"alpha": 0.25}
+    found = save_and_run(result, tmp_path, {"x": X, "z": np.ones(5, np.float32)})
+    assert found["v"].tolist() == [1] * 5
+
+
 def test_a_middle_tensor_becomes_an_input_and_its_producer_goes(graph, tmp_path):
     editor = graph.edit()
     name = editor.make_input("r")
@@ -226,7 +238,8 @@ def test_a_middle_tensor_becomes_an_input_and_its_producer_goes(graph, tmp_path)
 
 def test_shapes_follow_an_edit_and_stale_declarations_go(tmp_path):
     model = parse("""g (float[2, 3] x) => (float[3, 2] y) <int64[2] to = {3, 2}> {
-        ["shape"] r = Reshape(x, to)  ["flip"] t = Transpose<perm = [0, 1]>(r)  ["neg"] y = Neg(t) }""")
+        ["shape"] r = Reshape(x, to)  ["flip"] t = Transpose<perm = [0, 1]>(r)
+        ["neg"] y = Neg(t) }""")
     graph = gw.load(onnx.shape_inference.infer_shapes(model))
     editor = graph.edit()
     editor.set_value("to", [6, 1])

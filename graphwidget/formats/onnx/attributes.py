@@ -18,7 +18,7 @@ def make_attribute(key: str, value: Any, schema: Any) -> AttributeProto:
     formal = schema.attributes.get(key) if schema else None
     wanted = None if formal is None else int(formal.type)
     try:
-        return helper.make_attribute(key, _fitted(value, wanted), attr_type=wanted)  # type: ignore[arg-type]
+        return helper.make_attribute(key, _fitted(value, wanted), attr_type=wanted)
     except (TypeError, ValueError, OverflowError, KeyError) as error:
         expected = "a number, text, an array or a list" if formal is None else formal.type.name
         raise InvalidArgumentError(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto
 
 from graphwidget.formats.onnx.functions import call_bindings, local_functions
-from graphwidget.formats.onnx.sites import Site, function_key, operand_names, text
+from graphwidget.formats.onnx.sites import FunctionKey, Site, function_key, operand_names, text
 from graphwidget.formats.onnx.value_types import declared_type, stored_type
 from graphwidget.formats.onnx.weights import Weights
 from graphwidget.graph.details import Details
@@ -61,6 +61,11 @@ class OnnxDetails(Details):
         payload = constant_payload(site.attributes(proto))
         stored = isinstance(payload, TensorProto | SparseTensorProto)
         return self.weights.array(payload) if stored else payload
+
+    def default(self, function: FunctionKey, key: str) -> Any:
+        """A function's default for one of its attributes, or None."""
+        found = (a for a in self.functions[function].attribute_proto if a.name == key)
+        return next(map(self._plain, found), None)
 
     def _plain(self, attribute: AttributeProto) -> Any:
         for field, value in attribute.ListFields():

@@ -28,7 +28,8 @@ def check_expansion(graph: GraphProto, functions: dict[FunctionKey, FunctionProt
     if not functions:
         return
     main: FunctionKey = ("", "", "\0")
-    own = {key: _contents(found, functions) for key, found in [*functions.items(), (main, graph)]}
+    own = {key: _contents(function, functions) for key, function in functions.items()}
+    own[main] = _contents(graph, functions)
     totals: dict[FunctionKey, tuple[int, int]] = {}
     entered: set[FunctionKey] = set()
     pending = [main]

@@ -16,11 +16,11 @@ class Declarations:
     def __init__(self, infos: Iterable[ValueInfoProto]) -> None:
         self._infos = {info.name: info for info in infos}
 
-    def describe(self, name: str, found: TensorType) -> ValueInfoProto:
+    def describe(self, name: str, found: TensorType, retyped: bool) -> ValueInfoProto:
         info = ValueInfoProto(name=name)
         if name in self._infos:
             info.CopyFrom(self._infos[name])
-            if still_holds(declared_type(info.type), found):
+            if not retyped or still_holds(declared_type(info.type), found):
                 return info
             info.ClearField("type")
         if (proto := type_proto(found)) is not None:

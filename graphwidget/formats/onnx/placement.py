@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -30,6 +29,11 @@ _ROLES = {
         for slot, role in enumerate(("weight_ih", "weight_hh", "bias"), 1)
     },
 }
+
+
+def _match_made_up_weight(name: str) -> re.Match[str] | None:
+    # The pattern is slow on long names, and most end in a way that rules it out.
+    return None if name.endswith((".weight", ".bias")) else _MADE_UP_WEIGHT.fullmatch(name)
 
 
 def common_scope(scopes: Iterable[str]) -> str:
@@ -140,7 +144,8 @@ class Placer:
         offsets = self._uses.offsets[site.first_weight : site.first_undefined + 1]
         uses = self._uses.values[offsets[0] : offsets[-1]]
         readers, bounds = self._readers[uses].tolist(), (offsets - offsets[0]).tolist()
-        placed: dict[str, list[int]] = defaultdict(list)
+        placed: dict[str, int] = {}
+        clashes: dict[str, list[int]] = {}
         for node, start, end in zip(
             range(site.first_weight, site.first_undefined), bounds, bounds[1:], strict=False
         ):
@@ -154,15 +159,15 @@ class Placer:
                 scope = common_scope(map(self._scope, direct or users))
             if not scope:
                 paths[node] = weight_leaf(name, "")
-            elif made_up := _MADE_UP_WEIGHT.fullmatch(name):
+            elif made_up := _match_made_up_weight(name):
                 role = "weight" if made_up[1] else self._role(site, int(uses[start]))
                 paths[node] = f"{scope}/{role}{made_up[1] or ''}"
             else:
                 paths[node] = path = f"{scope}/{weight_leaf(name, scope)}"
-                placed[path].append(node)
-        for path, nodes in placed.items():
-            if len(nodes) > 1:  # `q.weight` and `k.weight`, not `weight` and `weight_1`
-                self._tell_apart(path.rpartition("/")[0], nodes)
+                if placed.setdefault(path, node) != node:
+                    clashes.setdefault(path, [placed[path]]).append(node)
+        for path, nodes in clashes.items():  # `q.weight` and `k.weight`, not `weight_1`
+            self._tell_apart(path.rpartition("/")[0], nodes)
 
     def _tell_apart(self, scope: str, nodes: list[int]) -> None:
         names = [self._draft.full_names[node].replace(".", "/").strip("/") for node in nodes]

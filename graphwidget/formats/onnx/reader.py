@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import deque
 from itertools import chain, repeat
 
-import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from graphwidget.formats.onnx import functions
+from graphwidget.formats.onnx.contents import Ops, list_ops, list_weights
 from graphwidget.formats.onnx.details import OnnxDetails
 from graphwidget.formats.onnx.exporter_scopes import apply_exporter_notes
 from graphwidget.formats.onnx.placement import Placer, common_scope
@@ -17,11 +17,11 @@ from graphwidget.formats.onnx.shapes.declared import is_complete
 from graphwidget.formats.onnx.shapes.inference import infer_types
 from graphwidget.formats.onnx.sites import Site, function_key, opset_versions, subgraphs, text
 from graphwidget.formats.onnx.skim import corrupt, skim_model
-from graphwidget.formats.onnx.value_types import TypeReader
+from graphwidget.formats.onnx.value_types import TypeReader, encoded_type, encoded_types
 from graphwidget.formats.onnx.weights import Weights
 from graphwidget.formats.source import Source
 from graphwidget.graph import limits
-from graphwidget.graph.assemble import assemble
+from graphwidget.graph.assemble import assemble, distinct_objects
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import ABSENT, Draft, Kind
 from graphwidget.graph.errors import FormatError
@@ -76,8 +76,7 @@ class _Reader:
         for site in sites:
             if site.first_undefined > site.first_weight:
                 placer.place_weights(site)
-        types = self.draft.tensor_types
-        distinct = dict(zip(map(id, types), types, strict=True)).values()
+        distinct = distinct_objects(self.draft.tensor_types)[0]
         if self.details.functions or not all(map(is_complete, distinct)):
             infer_types(self.draft)
         return assemble(self.draft)
@@ -86,43 +85,32 @@ class _Reader:
         draft, proto, body = self.draft, site.proto, self.draft.bodies[site.body]
         self.details.sites.append(site)
         first_tensor = len(draft.tensor_names)
-        stored: list[TensorProto | SparseTensorProto] = []
-        declared = self.types.of_encoded(self.details.value_info) if site.body == 0 else {}
-        declared |= self.types.of_values(proto.value_info)
         if isinstance(proto, GraphProto):
-            stored = [*proto.initializer[:], *proto.sparse_initializer[:]]
-            ends = self.types.of_values(chain(proto.output, proto.input))
-            declared |= {name: found for name, found in ends.items() if found != UNKNOWN}
             inputs, outputs = [i.name for i in proto.input], [o.name for o in proto.output]
-            self.details.weights.watch(proto.initializer)
+            weights, weight_types = list_weights(proto, self.details.weights)
         else:
-            inputs, outputs = proto.input[:], proto.output[:]
-        weights = [t.name if isinstance(t, TensorProto) else t.values.name for t in stored]
+            inputs, outputs, weights, weight_types = proto.input[:], proto.output[:], [], []
         overridable = set(inputs).intersection(weights)
         inputs = [name for name in inputs if name not in overridable]
+        ops = list_ops(proto.node)
 
         site.start = len(draft.paths)
-        self._add_leaves(
-            site, inputs, "Data", Kind.INPUT, [*map(declared.get, inputs, repeat(UNKNOWN))]
-        )
+        self._add_leaves(site, inputs, "Data", Kind.INPUT, [UNKNOWN] * len(inputs))
         site.first_op = len(draft.paths)
-        nodes = proto.node[:]
-        self._add_ops(site, nodes, declared)
-        site.first_weight = len(draft.paths)
-        self._add_leaves(site, weights, "Parameter", Kind.PARAMETER, self.types.of_stored(stored))
+        self._add_ops(site, ops)
+        site.first_weight, first_stored = len(draft.paths), len(draft.tensor_names)
+        self._add_leaves(site, weights, "Parameter", Kind.PARAMETER, weight_types)
         site.first_undefined = len(draft.paths)
         limits.check_limit("The number of nodes", len(draft.paths), limits.MAX_NODES)
 
         ids = range(first_tensor, len(draft.tensor_names))
         site.tensors = dict(zip(draft.tensor_names[first_tensor:], ids, strict=True))
         site.tensors[""] = ABSENT
-        operands = [node.input[:] for node in nodes]
-        readers = np.arange(site.first_op, site.first_weight)
-        draft.operand_nodes += (
-            np.repeat(readers, list(map(len, operands))).tolist() if nodes else []
-        )
-        draft.operand_tensors += self._resolve(site, list(chain.from_iterable(operands)))
-        del operands
+        self._declare(site, first_stored)
+        readers = range(site.first_op, site.first_weight)
+        draft.operand_nodes += chain.from_iterable(map(repeat, readers, ops.operand_counts))
+        draft.operand_tensors += self._resolve(site, ops.operands)
+        del ops
         body.inputs = list(ids[: len(inputs)])
         body.outputs = self._resolve(site, [name or "(unnamed)" for name in outputs])
         body.arguments = [
@@ -130,8 +118,18 @@ class _Reader:
         ]
         if body.owner >= 0 and draft.ops[body.owner] == "Loop" and isinstance(proto, GraphProto):
             body.result_slots = list(range(-1, len(body.outputs) - 1))  # first comes the condition
-        self._name_ops(site, nodes)
-        self._queue_bodies(site, nodes)
+        self._name_ops(site)
+        self._queue_bodies(site)
+
+    def _declare(self, site: Site, first_stored: int) -> None:
+        proto, types, find = site.proto, self.draft.tensor_types, site.tensors.get
+        ends = chain(proto.output, proto.input) if isinstance(proto, GraphProto) else ()
+        bulk = encoded_types(self.details.value_info) if site.body == 0 else ()
+        known = self.types
+        for info in chain(bulk, map(encoded_type, chain(proto.value_info, ends))):
+            tensor, found = find(info.name, ABSENT), known[info.type]
+            if 0 <= tensor < first_stored and found is not UNKNOWN:
+                types[tensor] = found
 
     def _texts(self, names: list[str]) -> list[str]:
         if bytes in set(map(type, names)):
@@ -151,24 +149,18 @@ class _Reader:
         draft.node_bodies += [site.body] * len(names)
         draft.output_counts += [1] * len(names)
 
-    def _add_ops(self, site: Site, nodes: list[NodeProto], declared: dict[str, TensorType]) -> None:
+    def _add_ops(self, site: Site, ops: Ops) -> None:
         draft = self.draft
-        shared: dict[str, str] = {}
-        ops = [node.op_type for node in nodes]
-        ops = list(map(shared.setdefault, ops, ops))
-        self._texts(list(shared))
-        names = self._texts([node.name for node in nodes])
-        outputs = [node.output[:] for node in nodes]
-        made = self._texts(list(chain.from_iterable(outputs)))
-        kinds = {op: (Kind.CONSTANT if op == "Constant" else Kind.OP).value for op in shared}
-        draft.paths += names
-        draft.full_names += names
-        draft.ops += ops
-        draft.kinds += map(kinds.__getitem__, ops)
-        draft.node_bodies += [site.body] * len(nodes)
-        draft.output_counts += map(len, outputs)
-        draft.tensor_names += made
-        draft.tensor_types += map(declared.get, made, repeat(UNKNOWN))
+        kinds = dict.fromkeys(self._texts(list(set(ops.ops))), Kind.OP.value)
+        kinds["Constant"] = Kind.CONSTANT.value
+        draft.paths += self._texts(ops.names)
+        draft.full_names += ops.names
+        draft.ops += ops.ops
+        draft.kinds += map(kinds.__getitem__, ops.ops)
+        draft.node_bodies += [site.body] * len(ops.names)
+        draft.output_counts += ops.output_counts
+        draft.tensor_names += self._texts(ops.outputs)
+        draft.tensor_types += [UNKNOWN] * len(ops.outputs)
 
     def _resolve(self, site: Site, names: list[str]) -> list[int]:
         found = list(map(site.tensors.get, names, repeat(_MISSING)))
@@ -193,10 +185,10 @@ class _Reader:
         )
         return site.tensors[name]
 
-    def _name_ops(self, site: Site, nodes: list[NodeProto]) -> None:
-        draft, body = self.draft, self.draft.bodies[site.body]
+    def _name_ops(self, site: Site) -> None:
+        draft, body, nodes = self.draft, self.draft.bodies[site.body], site.proto.node
         # Exporters note every op they trace, so a sample shows whether there are notes.
-        if any(node.metadata_props for node in nodes[:: 1 + len(nodes) // 20_000]):
+        if any(node.metadata_props for node in nodes[:: 1 + len(nodes) // 2_000]):
             apply_exporter_notes(draft, body, site.first_op, nodes)
         paths = draft.paths[site.first_op : site.first_weight]
         strays = [node for node, path in enumerate(paths, site.first_op) if "/" not in path]
@@ -214,13 +206,13 @@ class _Reader:
                 body.scope_labels = {path.removeprefix(f"{shared}/"): kind for path, kind in labels}
         draft.paths[site.first_op : site.first_weight] = paths
 
-    def _queue_bodies(self, site: Site, nodes: list[NodeProto]) -> None:
+    def _queue_bodies(self, site: Site) -> None:
         draft, local = self.draft, self.details.functions
         ops = draft.ops[site.first_op : site.first_weight]
         callable_ops = {name for _, name, _ in local}
         owning = {op for op in set(ops) if op in callable_ops or _may_own_graphs(site, op)}
         for index in [index for index, op in enumerate(ops) if op in owning] if owning else ():
-            node, owner = nodes[index], site.first_op + index
+            node, owner = site.proto.node[index], site.first_op + index
             arguments = self._resolve(site, node.input[:])
             if (key := function_key(node)) in local:
                 if key not in site.callers:  # a recursive call stays closed

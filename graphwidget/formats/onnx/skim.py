@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from graphwidget.formats.protobuf_wire import LENGTH, Field, WireError, fields, read_varint
+from graphwidget.formats.protobuf_wire import LENGTH, WireError, fields
 from graphwidget.formats.source import Source
 from graphwidget.graph.errors import FormatError
 
@@ -35,7 +34,7 @@ def skim_model(source: Source) -> tuple[ModelProto, bytes]:
     skimmer = _Skimmer(source.data)
     try:
         _check_complete(source)
-        model = ModelProto.FromString(skimmer.message("model", 0, len(source.data), 0))
+        model = ModelProto.FromString(b"".join(skimmer.message("model", 0, len(source.data), 0)))
     except (WireError, DecodeError) as error:
         raise corrupt(source.label, str(error)) from None
     if not model.HasField("graph"):
@@ -77,69 +76,55 @@ def _varint(value: int) -> bytes:
     return bytes([*encoded, value])
 
 
+def _skip_small(data: bytes | mmap.mmap, tag: int, position: int, end: int) -> int:
+    """Passes a run of small fields with one tag. This sees every node, so it calls nothing."""
+    last, most = end - 2, LARGE >> 7
+    while position < last and data[position] == tag:
+        size = data[position + 1]
+        if size < 0x80:
+            position += size + 2
+        elif (high := data[position + 2]) < most:
+            position += size - 0x80 + (high << 7) + 3
+        else:
+            break
+    return position
+
+
 class _Skimmer:
     def __init__(self, data: bytes | mmap.mmap) -> None:
         self.data = data
         self.value_info: list[bytes] = []
         self._released = 0
 
-    def message(self, kind: str, start: int, end: int, depth: int) -> bytes:
+    def message(self, kind: str, start: int, end: int, depth: int) -> list[bytes]:
+        """The message without its large tensors' data, in pieces."""
         if depth > _MAX_DEPTH:
             raise WireError("its subgraphs are nested deeper than protobuf allows")
         if kind == "tensor":
-            return self._tensor(start, end)
-        data, routes = self.data, _ROUTES[kind]
-        parts, kept = [], start
-        for head, field in self._notable_fields(start, end, kind == "graph" and depth == 1):
-            if field.number == _VALUE_INFO and kind == "graph" and depth == 1:
-                parts.append(data[kept:head])
-                self.value_info.append(data[head : field.end])
-            elif field.number in routes:
-                parts.append(data[kept:head])
-                inner = self.message(routes[field.number], field.start, field.end, depth + 1)
-                parts += [_varint(field.number << 3 | LENGTH), _varint(len(inner)), inner]
-            else:
-                continue
-            kept = field.end
-            self._release(kept)
-        parts.append(data[kept:end])
-        return b"".join(parts)
-
-    def _notable_fields(self, start: int, end: int, main: bool) -> Iterator[tuple[int, Field]]:
-        """Large fields, the model's graph, and each run of `value_info` as one; and where each
-        begins. This loop sees every node, so it decodes the usual short headers itself."""
-        data, position, last = self.data, start, end - 2
-        run = -1
+            return [self._tensor(start, end)]
+        data, routes, main = self.data, _ROUTES[kind], (kind, depth) == ("graph", 1)
+        parts, kept, position = [], start, start
         while position < end:
-            head = position
-            tag = data[position]
-            if tag & 0x87 == LENGTH and position < last:
-                size = data[position + 1]
-                if size < 0x80:
-                    position += size + 2
-                elif (high := data[position + 2]) < 0x80:
-                    size += (high << 7) - 0x80
-                    position += size + 3
-                else:
-                    size, position = read_varint(data, position + 1, end)
-                    position += size
-            else:
-                field = next(fields(data, position, end))
-                tag, position = field.number << 3 | field.wire_type, field.end
-                size = position - field.start if field.wire_type == LENGTH else 0
+            head, field = position, next(fields(data, position, end))
+            position = field.end
+            if field.wire_type == LENGTH:
+                large = field.end - field.start >= LARGE or (kind, field.number) == ("model", 7)
+                if not large and data[head] < 0x80 and depth:
+                    position = _skip_small(data, data[head], position, end)
+                if position <= end and main and field.number == _VALUE_INFO:
+                    parts.append(data[kept:head])
+                    self.value_info.append(data[head:position])
+                    kept = position
+                elif position <= end and large and field.number in routes:
+                    inner = self.message(routes[field.number], field.start, position, depth + 1)
+                    header = _varint(field.number << 3 | LENGTH) + _varint(sum(map(len, inner)))
+                    parts += [data[kept:head], header, *inner]
+                    kept = position
+                self._release(kept)
             if position > end:
-                raise WireError(f"the field at byte {head} runs past its message")
-            if tag == 0x6A and main:  # value_info
-                if run < 0:
-                    run = head
-                continue
-            if run >= 0:
-                yield run, Field(_VALUE_INFO, LENGTH, run, head)
-                run = -1
-            if size >= LARGE or (tag == 0x3A and start == 0):
-                yield head, Field(tag >> 3, LENGTH, position - size, position)
-        if run >= 0:
-            yield run, Field(_VALUE_INFO, LENGTH, run, end)
+                raise WireError(f"a field after byte {head} runs past its message")
+        parts.append(data[kept:end])
+        return parts
 
     def _tensor(self, start: int, end: int) -> bytes:
         parts, head = [], start

@@ -85,7 +85,7 @@ def _append(file: BinaryIO, tensor: TensorProto, weights: Weights) -> tuple[int,
 def _point_to(tensor: TensorProto, location: str, offset: int, length: int) -> None:
     for field, _ in tensor.ListFields():
         if field.name.endswith("_data"):
-            tensor.ClearField(field.name)  # type: ignore[arg-type]
+            tensor.ClearField(field.name)
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in (("location", location), ("offset", offset), ("length", length)):
         tensor.external_data.add(key=key, value=str(value))

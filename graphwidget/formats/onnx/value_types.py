@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from onnx import SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, helper
@@ -64,15 +64,19 @@ class TypeReader(dict[bytes, TensorType]):
         found = self[encoded] = declared_type(TypeProto.FromString(encoded))
         return found
 
-    def of_stored(self, tensors: Iterable[TensorProto | SparseTensorProto]) -> list[TensorType]:
-        shared: dict[TensorType, TensorType] = {}
-        return [shared.setdefault(found, found) for found in map(stored_type, tensors)]
 
-    def of_values(self, infos: Iterable[ValueInfoProto]) -> dict[str, TensorType]:
-        return {info.name: self[info.type.SerializeToString()] for info in infos}
+class EncodedType(NamedTuple):
+    name: str
+    type: bytes
 
-    def of_encoded(self, value_info: bytes) -> dict[str, TensorType]:
-        return {info.name: self[info.type] for info in _shallow().FromString(value_info).infos}
+
+def encoded_type(info: ValueInfoProto) -> EncodedType:
+    return EncodedType(info.name, info.type.SerializeToString())
+
+
+def encoded_types(value_info: bytes) -> Iterable[EncodedType]:
+    infos: Iterable[EncodedType] = _shallow().FromString(value_info).infos
+    return infos
 
 
 @cache

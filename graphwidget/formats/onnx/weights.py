@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from stat import S_ISREG
 from typing import Any, NamedTuple
@@ -51,11 +51,9 @@ class Weights:
         self._stamps = {} if path is None else {path: _stamp(path)}
         self._located: dict[str, Path | None] = {}
 
-    def watch(self, tensors: Iterable[TensorProto]) -> None:
-        """Notes the present state of the tensors' external files."""
-        for tensor in tensors:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                self._locate(_entries(tensor).get("location", ""))
+    def watch(self, tensor: TensorProto) -> None:
+        """Notes the present state of an external tensor's file."""
+        self._locate(_entries(tensor).get("location", ""))
 
     def check_unchanged(self, path: Path | None = None) -> None:
         path = path or self.path

@@ -105,14 +105,14 @@ class _Writer:
         columns, body, names = self.columns, self.columns.bodies[number], self.columns.tensor_names
         old = GraphProto(input=graph.input, output=graph.output, value_info=graph.value_info)
         for part in _GRAPH_PARTS:
-            graph.ClearField(part)  # type: ignore[arg-type]
+            graph.ClearField(part)
         graph.node.extend(self._nodes(number))
         made = {names[t]: t for node in self.members[number] for t in columns.outputs(node)}
         weights = [n for n in self.members[number] if columns.kind[n] == Kind.PARAMETER]
         for node in weights:
             self._add_weight(graph, node)
 
-        declarations = Declarations([*old.output, *old.input])
+        declarations, retyped = Declarations([*old.output, *old.input]), self.edited.retyped
         old_order = {info.name: place for place, info in enumerate(old.input)}
         stored = [int(columns.first_output[node]) for node in weights]
         # Before IR version 4, every weight is also an input.
@@ -122,8 +122,10 @@ class _Writer:
         if -1 not in places and places == sorted(places):
             inputs.sort(key=lambda tensor: old_order.get(names[tensor], len(old_order)))
         for tensor in inputs:
-            info = declarations.describe(names[tensor], columns.tensor_type(tensor))
-            if number == 0 and not info.HasField("type"):
+            info = declarations.describe(
+                names[tensor], columns.tensor_type(tensor), tensor in retyped
+            )
+            if number == 0 and not info.HasField("type") and info.name not in old_order:
                 raise InvalidArgumentError(
                     f"The dtype of the input {names[tensor]!r} is not known, and ONNX needs it. "
                     "Give it with editor.make_input(tensor, dtype=..., shape=...)."
@@ -131,15 +133,18 @@ class _Writer:
             graph.input.append(info)
         results = self._results(number, graph.node, [info.name for info in old.output])
         for name, tensor in zip(results, body.outputs, strict=True):
-            graph.output.append(declarations.describe(name, columns.tensor_type(tensor)))
-        ends = {*results, *(info.name for info in graph.input)} - old_order.keys()
-        graph.value_info.extend(
-            info
-            for info in old.value_info
-            if info.name in made
-            and (info.name not in ends or any(o.name == info.name for o in old.output))
-            and still_holds(declared_type(info.type), columns.tensor_type(made[info.name]))
-        )
+            moved = tensor in retyped or name != names[tensor]
+            graph.output.append(declarations.describe(name, columns.tensor_type(tensor), moved))
+        new_ends = {*results, *(info.name for info in graph.input)}
+        new_ends -= {*old_order, *(info.name for info in old.output)}
+        for info in old.value_info:
+            tensor = made.get(info.name, -1)
+            if tensor in retyped and not still_holds(
+                declared_type(info.type), columns.tensor_type(tensor)
+            ):
+                continue
+            if tensor >= 0 and info.name not in new_ends:
+                graph.value_info.append(info)
 
     def _add_weight(self, graph: GraphProto, node: int) -> None:
         original, edit = self.records.trace(node)

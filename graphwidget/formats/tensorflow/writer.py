@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from graphwidget.graph.columns import Columns
 from graphwidget.graph.edited_details import Provenance
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.naming import UniqueNames
+
+_NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
 
 
 def save_graph_def(columns: Columns, target: Path) -> None:
@@ -122,6 +125,11 @@ class _Writer:
             raise InvalidArgumentError(
                 f"{columns.names[node]!r} has no op. Give it one with set_op."
             )
+        if edit and edit.added and not _NODE_NAME.fullmatch(proto.name):
+            raise InvalidArgumentError(
+                f"TensorFlow would reject the name {proto.name!r}. Start it with a letter or "
+                "digit, and use only those, '_', '.', '-' and '/'."
+            )
         if bind and original >= 0 and (bindings := self.source.origins[original].bindings):
             for key, value in bound(_copy(proto).attr, bindings).items():
                 proto.attr[key].CopyFrom(value)
@@ -179,7 +187,7 @@ class _Writer:
 
     def _name_callees(self, proto: Any, node: int) -> None:
         edit = self.trace(node)[1]
-        calls = {}
+        calls: dict[str, Any] = {}
         for key in proto.attr:
             if edit is None or key not in edit.attrs:
                 value = proto.attr[key]

@@ -43,7 +43,7 @@ def wrong_types(graph, arrays):
     ]
     bound = {}
     inputs = {columns.tensor_names[tensor] for tensor in columns.graph_inputs}
-    for name, _, shape, array in sorted(claims, key=lambda claim: claim[0] not in inputs):
+    for _, _, shape, array in sorted(claims, key=lambda claim: claim[0] not in inputs):
         for dim, size in zip(shape or (), array.shape, strict=False):
             if isinstance(dim, str) and re.fullmatch(r"\w+", dim):
                 bound.setdefault(dim, size)

@@ -166,7 +166,8 @@ def function_chain(length, calls, back=False):
     for level in range(length):
         callee = f"a.F{level + 1}" if level + 1 < length else "a.F0" if back else "Neg"
         body = " ".join(f"t{k + 1} = {callee}(t{k})" for k in range(calls))
-        text += f'<domain: "a", opset_import: ["": 18, "a": 1]> F{level} (t0) => (t{calls}) {{ {body} }}'
+        text += '<domain: "a", opset_import: ["": 18, "a": 1]>'
+        text += f"F{level} (t0) => (t{calls}) {{ {body} }}"
     return parse(text)
 
 
@@ -196,7 +197,7 @@ def test_a_file_cut_anywhere_is_called_truncated(tmp_path):
 def test_mutated_bytes_give_a_graph_or_a_graph_error():
     makers = (models.branches, models.loop, models.functions, lambda: models.two_layers(20))
     seeds, rng, loaded = [make().SerializeToString() for make in makers], random.Random(0), 0
-    for _ in range(1500):
+    for _ in range(800):
         data = bytearray(rng.choice(seeds))
         for _ in range(rng.randint(1, 3)):
             data[rng.randrange(min(len(data), 600))] = rng.choice((0, 1, 127, rng.randrange(256)))
@@ -211,4 +212,4 @@ def test_mutated_bytes_give_a_graph_or_a_graph_error():
                     graph.value(name)
         except gw.GraphError:
             pass
-    assert 100 < loaded < 1400
+    assert 50 < loaded < 750

@@ -36,9 +36,10 @@ def test_weights_sit_with_their_users_under_short_names():
 
 def test_a_weight_stays_with_its_layer_through_ops_that_only_hand_it_on():
     found = names("""g (float[1] x) => (y) <
-        int8[1] "fc.weight_quantized" = {1}, float "fc.weight_scale" = {1}, float[1] "a.bias" = {0}> {
+        int8[1] "fc.weight_quantized" = {1}, float "fc.weight_scale" = {1},
+        float[1] "a.bias" = {0}> {
             ["Identity_3"] copy = Identity("a.bias")
-            ["fc.weight_DequantizeLinear"] w = DequantizeLinear("fc.weight_quantized", "fc.weight_scale")
+            ["fc.dequantize"] w = DequantizeLinear("fc.weight_quantized", "fc.weight_scale")
             ["flip"] t = Transpose(w)
             ["/fc/MatMul"] h = MatMul(x, t)
             ["/a/Add"] s = Add(h, "a.bias")

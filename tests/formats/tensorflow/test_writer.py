@@ -19,7 +19,8 @@ node {{ name: "a/relu" op: "Relu" input: "a/same:0" device: "/cpu:0" {FLOAT}
 node {{ name: "one" op: "f" input: "a/relu" }}
 node {{ name: "two" op: "f" input: "one" input: "^a/relu" }}
 library {{ function {{
-  signature {{ name: "f" input_arg {{ name: "p" type: DT_FLOAT }} output_arg {{ name: "q" type: DT_FLOAT }} }}
+  signature {{ name: "f" input_arg {{ name: "p" type: DT_FLOAT }}
+              output_arg {{ name: "q" type: DT_FLOAT }} }}
   node_def {{ name: "neg" op: "Neg" input: "p" {FLOAT} }}
   ret {{ key: "q" value: "neg:y:0" }}
 }} }}
@@ -87,4 +88,4 @@ def test_a_cut_tensor_becomes_a_placeholder_of_the_same_name(tmp_path):
         "two": "f",
     }
     assert found["a/relu"].attr["dtype"].type == 1
-    assert found["a/relu"].attr["shape"].shape.unknown_rank
+    assert "shape" not in found["a/relu"].attr

@@ -55,7 +55,8 @@ def _ask(
     for name, fact in zip(node.input, call.inputs, strict=True):
         if fact is None:
             continue
-        shape = fact.shape and tuple(s if isinstance(s, int) else stand_ins[s] for s in fact.shape)
+        dims = (size if isinstance(size, int) else stand_ins[size] for size in fact.shape or ())
+        shape = None if fact.shape is None else tuple(dims)
         if (proto := type_proto(TensorType(fact.dtype, shape))) is None:
             return []
         types[name] = proto
