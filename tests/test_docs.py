@@ -14,7 +14,7 @@ def test_a_pages_examples_run(name, tmp_path, monkeypatch):
     if name == "api":
         pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "_CUSTOM", {})
+    monkeypatch.setattr(registry, "_registered", {})
     text = (ROOT / f"docs/{name}.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert examples

@@ -73,6 +73,9 @@ export interface Wire {
   result?: string;
   /** The targets that read only its shape. */
   shapeOnly?: number[];
+  /** The targets in the backward pass or optimizer, if it comes from the forward pass. */
+  savedFor?: number[];
+  exitsForTraining?: boolean;
   /** Further tensors with the same ends. */
   more?: number;
 }

@@ -61,7 +61,7 @@ export function rangeText(first: string, last: string): string {
   let shared = 0;
   while (shared < last.length && first[shared] === last[shared]) shared++;
   const start = last.slice(0, shared).replace(/\d+$/, "").length;
-  return `${first} – ${last.slice(start) || last}`;
+  return `${first} – ${/^\d/.test(last.slice(start)) ? last.slice(start) : last}`;
 }
 
 /** A JSON string is a valid Python string too. */

@@ -171,3 +171,18 @@ def test_layout_falls_back_to_the_main_thread(show):
         first.close()
         page.kernel.settle()
     ready(page)
+
+
+def test_tensors_saved_for_the_backward_pass_do_not_widen_the_forward_picture(show):
+    def width(with_backward):
+        b = gw.GraphBuilder("training")
+        made = [b.add("x", "Data", kind="input")]
+        for i in range(6):
+            made.append(b.add(f"model/relu{i}", "Relu", made[-1:]))
+        gradient = b.add("loss", "Sum", made[-1:])
+        for i, saved in enumerate(reversed(made) if with_backward else []):
+            gradient = b.add(f"gradients/step{i}", "ReluGrad", [gradient, saved])
+        box = boxes(show(b.build().show(expanded=["model"])))["model"]
+        return box["width"] / box["zoom"]
+
+    assert width(with_backward=True) == pytest.approx(width(with_backward=False))

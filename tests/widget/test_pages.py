@@ -48,8 +48,13 @@ def test_plumbing_gets_a_role_and_data_does_not():
     b.add("y", "MatMul", ["lone", "t"])
     page = Picture(b.build(["y"])).page(0)
     assert {item["name"]: item["role"] for item in page["items"] if "role" in item} == {
-        "w": "stored", "axis": "stored", "t": "derived",
-        "shape": "shape", "size": "shape", "q": "quantise", "dq": "quantise",
+        "w": "stored",
+        "axis": "stored",
+        "t": "derived",
+        "shape": "shape",
+        "size": "shape",
+        "q": "quantise",
+        "dq": "quantise",
     }
     lines = {wire["node"]: wire["line"] for wire in page["wires"] if "line" in wire}
     assert lines == {"w": "w 2×2", "t": "w 2×2", "axis": "1"}

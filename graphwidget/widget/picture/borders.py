@@ -21,6 +21,7 @@ class Borders:
     reads: Adjacency  # per node, in operand order
     entering: Adjacency  # per scope: signal * 2, plus 1 if only its shape is read inside
     leaving: Adjacency  # per scope
+    needed_up_to: Ints  # per signal: the least depth it travels to, if training is left aside
 
 
 def _reads(columns: Columns) -> tuple[Ints, Ints]:
@@ -44,28 +45,40 @@ def _by_scope(keys: list[Ints], stride: int, scope_count: int) -> Adjacency:
     return Adjacency(offsets_of(np.bincount(scopes, minlength=scope_count)), values)
 
 
-def find_borders(columns: Columns, hierarchy: Hierarchy, shape_only: NDArray[np.bool_]) -> Borders:
+def find_borders(
+    columns: Columns,
+    hierarchy: Hierarchy,
+    shape_only: NDArray[np.bool_],
+    training: NDArray[np.bool_],
+) -> Borders:
+    """`shape_only` is per node, and `training` per scope."""
     producer = np.append(columns.tensor_node, np.arange(len(columns), dtype=np.int32))
     signals, readers = _reads(columns)
     start, end = hierarchy.interval
     parent, depth = hierarchy.parent.astype(np.int64), hierarchy.depth
     origin = hierarchy.home[producer].astype(np.int64)
     stride = 2 * len(producer) + 2
-
-    # Climb from each reader's scope until the producer is inside.
     escapes_to = depth[origin]
-    entering = []
-    scopes = hierarchy.home[readers].astype(np.int64)
-    marks = signals.astype(np.int64) * 2 + shape_only[readers]
-    while len(scopes):
-        position = start[origin[marks >> 1]]
-        met = (start[scopes] <= position) & (position < end[scopes])
-        np.minimum.at(escapes_to, marks[met] >> 1, depth[scopes[met]])
-        keys = distinct(scopes[~met] * stride + marks[~met])
-        entering.append(keys)
-        scopes, marks = parent[keys // stride], keys % stride
-
     escapes_to[columns.graph_outputs] = -1
+    entering = []
+
+    def climb(edges: NDArray[np.bool_]) -> None:
+        """From each reader's scope upward, until the producer is inside."""
+        scopes = hierarchy.home[readers[edges]].astype(np.int64)
+        marks = signals[edges].astype(np.int64) * 2 + shape_only[readers[edges]]
+        while len(scopes):
+            position = start[origin[marks >> 1]]
+            met = (start[scopes] <= position) & (position < end[scopes])
+            np.minimum.at(escapes_to, marks[met] >> 1, depth[scopes[met]])
+            keys = distinct(scopes[~met] * stride + marks[~met])
+            entering.append(keys)
+            scopes, marks = parent[keys // stride], keys % stride
+
+    saved = training[hierarchy.home[readers]] & ~training[origin[signals]]
+    climb(~saved)
+    needed_up_to = escapes_to.copy()
+    climb(saved)
+
     leaving = []
     moving = np.flatnonzero(escapes_to < depth[origin])
     scopes = origin[moving]
@@ -79,4 +92,5 @@ def find_borders(columns: Columns, hierarchy: Hierarchy, shape_only: NDArray[np.
         Adjacency.from_pairs(readers, signals, len(columns)),
         _by_scope(entering, stride, len(hierarchy)),
         _by_scope(leaving, stride, len(hierarchy)),
+        needed_up_to,
     )

@@ -66,4 +66,4 @@ def _is_machinery(picture: Picture, scope: int) -> bool:
     """Training's bookkeeping outweighs the model, yet explains nothing about it."""
     hierarchy = picture.hierarchy
     aggregated = hierarchy.kind[scope] == ScopeKind.AGGREGATION
-    return bool(aggregated) or hierarchy.names[scope].lower() in ("gradients", "optimizer")
+    return bool(aggregated) or bool(picture.training[scope])

@@ -19,7 +19,7 @@ from graphwidget.graph.lookup import Place
 from graphwidget.graph.tensor_type import shape_text
 from graphwidget.widget.picture.borders import find_borders
 from graphwidget.widget.picture.captions import Captions
-from graphwidget.widget.picture.roles import Role, node_roles
+from graphwidget.widget.picture.roles import Role, node_roles, training_scopes
 
 Json: TypeAlias = dict[str, Any]
 
@@ -48,13 +48,15 @@ class Picture:
         self.listing = graph.listing if same else Listing(columns, hierarchy)
         self.roles = node_roles(columns)
         self.signatures = scope_signatures(columns, hierarchy)
-        self.borders = find_borders(columns, hierarchy, self.roles == Role.SHAPE)
+        self.training = training_scopes(hierarchy)
+        self.borders = find_borders(columns, hierarchy, self.roles == Role.SHAPE, self.training)
         self.captions = Captions(columns, hierarchy, self.roles)
         self._own_nodes = Adjacency.from_pairs(
             hierarchy.home, ints(np.arange(len(columns))), len(hierarchy)
         )
         several = len(columns.graph_names) > 1
         self.graph_scopes = dict.fromkeys(columns.graph_names if several else ())
+        self._trains = bool(self.training.any())
         self._results = set(columns.graph_outputs)
         self._types = [(dtype, shape_text(shape)) for dtype, shape in columns.types]
 
@@ -98,14 +100,29 @@ class Picture:
         if len(ends) > _MANY_WIRES:
             ends = _bundle(ends, leaving)
         numbers = {signal: number for number, signal in enumerate(ends)}
+        wires = [self._wire(signal, end, signal in leaving) for signal, end in ends.items()]
+        if self._trains:
+            self._mark_saved(scope, places, wires)
         return {
             "name": self.hierarchy.names[scope],
             "items": [
                 self._scope_item(child) if node < 0 else self._node_item(node, numbers)
                 for node, child in places
             ],
-            "wires": [self._wire(signal, end, signal in leaving) for signal, end in ends.items()],
+            "wires": wires,
         }
+
+    def _mark_saved(self, scope: int, places: list[Place], wires: list[Json]) -> None:
+        """Marks where a forward tensor goes on only because training reads it."""
+        hierarchy, borders = self.hierarchy, self.borders
+        trains = [self.training[scope if child < 0 else child] for _, child in places]
+        for wire in wires:
+            if self.training[hierarchy.home[borders.producer[wire["id"]]]]:
+                continue
+            if readers := [item for item in wire["to"] if trains[item]]:
+                wire["savedFor"] = readers
+            if "exits" in wire and borders.needed_up_to[wire["id"]] >= hierarchy.depth[scope]:
+                wire["exitsForTraining"] = True
 
     def _trace_wires(self, places: list[Place]) -> dict[int, _Ends]:
         columns, borders = self.columns, self.borders

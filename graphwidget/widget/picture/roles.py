@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from graphwidget.graph.adjacency import Ints, distinct
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
+from graphwidget.graph.hierarchy import Hierarchy
 from graphwidget.widget.picture.families import plain_op
 
 
@@ -31,6 +32,7 @@ _PASSES_ON = """identity t transpose permute cast tocopy convert reshape view un
 _SPREADS = "broadcast broadcastindim constantofshape fill"
 _QUANTISERS = "quantizelinear quantize quantizev2 quantizepertensor quantizeperchannel"
 _DEQUANTISERS = "dequantizelinear dequantize dequantizepertensor dequantizeperchannel"
+_TRAINING = ("gradients", "optimizer")
 _LONGEST_CHAIN = 64
 _SMALL = 64  # elements; larger integer tensors are data
 
@@ -39,6 +41,16 @@ def ops_among(columns: Columns, plain_names: str) -> NDArray[np.bool_]:
     wanted = set(plain_names.split())
     chosen = np.array([plain_op(op) in wanted for op in columns.ops.texts], dtype=bool)
     return chosen[columns.ops.codes]
+
+
+def training_scopes(hierarchy: Hierarchy) -> NDArray[np.bool_]:
+    """The backward pass and the optimizer, which read nearly everything in the model."""
+    found = np.array(
+        [name[-10:].lower().rpartition("/")[2] in _TRAINING for name in hierarchy.names]
+    )
+    for level in hierarchy.levels[1:]:
+        found[level] |= found[hierarchy.parent[level]]
+    return found
 
 
 def node_roles(columns: Columns) -> Ints:

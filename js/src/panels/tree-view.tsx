@@ -39,7 +39,11 @@ export function TreeView({ rows, label }: { rows: TreeRow[]; label: string }) {
   useLayoutEffect(() => {
     if (selected < 0) return;
     setCursorKey(rows[selected].key);
-    scrollTo(selected);
+    const { scrollTop = 0, clientHeight = 0 } = box.current ?? {};
+    const top = selected * ROW_HEIGHT;
+    if (top < scrollTop || top + ROW_HEIGHT > scrollTop + clientHeight) {
+      box.current?.scrollTo({ top: top - clientHeight / 2 });
+    }
   }, [rows[selected]?.key]);
 
   function moveTo(index: number): void {

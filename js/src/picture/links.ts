@@ -64,13 +64,16 @@ function upstreamOf({ page, boxOf }: Wiring, wire: Wire): [Wire, string | undefi
   return [at, quantised];
 }
 
-function targetsOf(wiring: Wiring, wire: Wire, source: End | null): End[] {
+function targetsOf(wiring: Wiring, wire: Wire, source: End | null, loss?: Wire): End[] {
   const { boxOf, ports, simplify, page } = wiring;
   return wire.to.flatMap((item) => {
     const box = boxOf[item];
     const loops = box === source?.box && (item !== wire.from || page.items[item].kind === "scope");
     if (box < 0 || loops || ports[box]?.idle.has(wire.id)) return [];
     if (simplify && !ports[box] && wire.shapeOnly?.includes(item)) return [];
+    // Nearly every forward tensor is saved, so only the op that reads one says so.
+    const isScope = page.items[item].kind === "scope";
+    if (simplify && isScope && wire !== loss && wire.savedFor?.includes(item)) return [];
     return [{ box, inner: ports[box]?.entries.get(wire.id) }];
   });
 }
@@ -101,8 +104,11 @@ function merged(links: Link[], keyOf: (link: Link) => string | Link): Link[] {
 }
 
 function tensorLinks(wiring: Wiring): Link[] {
-  const { page, boxOf, ports } = wiring;
+  const { page, boxOf, ports, simplify } = wiring;
   const links = new Map<Wire, Link>();
+  // The last of them still joins the forward pass to the backward.
+  const saved = page.wires.filter(({ savedFor, from, role }) => savedFor && from >= 0 && !role);
+  const loss = saved.toSorted((a, b) => a.from - b.from).at(-1);
   for (const wire of page.wires) {
     if (isFolded(wiring, wire)) {
       const proxy = proxyFor(wiring, wire);
@@ -117,8 +123,9 @@ function tensorLinks(wiring: Wiring): Link[] {
     const link = links.get(origin) ?? { source, targets: [], exits: false, wires: [origin], count };
     links.set(origin, link);
     if (wire !== origin) link.wires.push(wire);
-    link.targets = link.targets.concat(targetsOf(wiring, wire, source));
-    link.exits ||= wire.exits ?? false;
+    link.targets = link.targets.concat(targetsOf(wiring, wire, source, loss));
+    link.exits ||= (wire.exits && !(simplify && wire.exitsForTraining)) ?? false;
+    if (simplify && wire.savedFor && !source) link.proxy = linkName(link);
     link.quantised ??= quantised;
   }
   for (const link of links.values()) {
