@@ -13,7 +13,7 @@ from graphwidget.formats.source import Source
 from graphwidget.graph.assemble import assemble
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import ABSENT, Draft, Kind
-from graphwidget.graph.dump.writer import UNNAMED_GRAPH
+from graphwidget.graph.dump.keys import UNNAMED_GRAPH, implied_label, segment_of
 from graphwidget.graph.errors import FormatError
 from graphwidget.graph.limits import check_limit
 from graphwidget.graph.tensor_type import UNKNOWN
@@ -109,10 +109,10 @@ class _Reader:
                 if (text, callee := self._texts[graph]) in self._recursive:
                     attrs[unquoted(key)] = graph
                     continue
-                label = "" if UNNAMED_GRAPH.fullmatch(key) else unquoted(key)
-                segment = (label or graph).replace("/", "_") or "graph"
+                unnamed = UNNAMED_GRAPH.fullmatch(key)
+                label = implied_label(line.op, graph) if unnamed else unquoted(key)
                 body = draft.add_body(graph, owner=node, label=label)
-                inner.append(_Copy(callee, body, f"{name}/{segment}/", copy, line))
+                inner.append(_Copy(callee, body, f"{name}/{segment_of(label, graph)}/", copy, line))
             if attrs:
                 draft.details.stored_attrs[node] = attrs
         return inner

@@ -33,8 +33,9 @@ UNSETTLED = (TypeError, IndexError, ValueError, ZeroDivisionError)
 def _broadcast(first: Dims, second: Dims) -> Dims:
     dims: Dims = []
     for pair in zip_longest(reversed(first), reversed(second), fillvalue=1):
-        (size,) = {size for size in pair if size not in (1, None)} or {None if None in pair else 1}
-        dims.append(size)
+        if len(stretched := set(pair) - {1, None}) > 1:
+            raise ValueError
+        dims.append(stretched.pop() if stretched else None if None in pair else 1)
     return dims[::-1]
 
 

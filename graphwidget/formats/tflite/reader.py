@@ -199,8 +199,8 @@ class _Reader:
 
         connected = []
         for node, operator, earlier in added:
-            pairs = zip(earlier, operator.inputs, strict=True)
-            operands = [ids[local] if found is None else found for found, local in pairs]
+            read = zip(earlier, operator.inputs, strict=True)
+            operands = [ids[local] if found is None else found for found, local in read]
             draft.connect(node, operands)
             connected.append((node, operator, operands))
         return connected

@@ -23,7 +23,7 @@ def attribute_texts(columns: Columns, node: int, subgraph_keys: Collection[str] 
         if (text := value_text(attrs[key]))
     ]
     stored = "value" not in attrs and "value" not in subgraph_keys
-    if stored and columns.kind[node] in (Kind.CONSTANT, Kind.PARAMETER):
+    if stored and int(columns.kind[node]) in (Kind.CONSTANT, Kind.PARAMETER):
         texts += _stored_value(columns, node)
     return texts
 

@@ -44,7 +44,7 @@ class Bodies:
         for structure, group in copies.items():
             bodies = [columns.bodies[number] for number in group]
             # A function's copies may differ in the attributes that their callers pass in.
-            function = any(columns.op(body.owner) == body.name for body in bodies)
+            function = any(columns.op(body.owner) in (body.name, body.label) for body in bodies)
             for number in group if len(group) > 1 else ():
                 self.identity[number] = (structure, "" if function else self._attributes(number))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from graphwidget.graph.adjacency import ints
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.dump.attributes import attribute_texts
+from graphwidget.graph.dump.keys import numbered_inputs, subgraph_key
 from graphwidget.graph.dump.outline import Outline, Section
 from graphwidget.graph.dump.spelling import (
     key_text,
@@ -21,8 +21,6 @@ from graphwidget.graph.dump.spelling import (
 )
 from graphwidget.graph.lookup import Place
 from graphwidget.graph.naming import last_segment
-
-UNNAMED_GRAPH = re.compile(r"_graph_[0-9]+")
 
 
 class Link(NamedTuple):
@@ -144,6 +142,8 @@ class _Writer:
     def _inputs(self, node: int) -> list[Line]:
         operands = self._columns.operands[node]
         names = self._columns.details.input_names(node) if operands else ()
+        if self._columns.source_format != "readable":  # A dump's own names are final.
+            names = numbered_inputs(names)
         return [
             [
                 f"{key_text(names[n])}=" if n < len(names) and names[n] else f"_input_{n}=",
@@ -161,11 +161,7 @@ class _Writer:
             name = outline.graph_names[outline.bodies.identity[body]]
             scope = columns.hierarchy.names[columns.body_scope[body]]
             segments.add(segment := last_segment(scope))
-            # The key has to tell a reader the segment, unless the graph's name does.
-            if not columns.bodies[body].label and segment == (name.replace("/", "_") or "graph"):
-                key = f"_graph_{position}"
-            else:
-                key = quoted(segment) if UNNAMED_GRAPH.fullmatch(segment) else key_text(segment)
+            key = subgraph_key(columns.op(node), position, columns.bodies[body], name, segment)
             attrs.append([f"{key}: ", Link(f"%{name_text(name)}", scope)])
         return attrs + [[text] for text in attribute_texts(columns, node, segments)]
 

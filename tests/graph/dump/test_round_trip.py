@@ -11,7 +11,7 @@ from tests.round_trip import check_round_trip
 
 PIECES = [
     *'ab/%"\\()[]{},:=?e0é\ufffd\0',
-    *["ret", "ret_1", "_0", "_5"],
+    *["ret", "ret_1", "_0", "_5", "[1]", ".a"],
     *[" ", ", ", " : ", ": ", "\n", "\r", "\t", "\u2028", "))", "})", "] (", '", k: ', '"}'],
     *["_graph_0", "_input_3", "), attrs = {", " [#users=1] = ", "DT_FLOAT", "value", "Data"],
 ]

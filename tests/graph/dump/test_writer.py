@@ -138,6 +138,15 @@ def test_a_definition_names_the_inputs_and_picks_the_attributes():
     assert dump(gw.Graph(assemble(draft))).endswith(line)
 
 
+@pytest.mark.parametrize("names", [["x", "x", "axis"], ["x[0]", "x[1]", "axis"]])
+def test_the_members_of_a_dynamic_input_are_numbered(names):
+    draft = Draft("g", "test")
+    draft.add_body("g")
+    _, a = draft.add_node("a", "Data")
+    draft.connect(draft.add_node("cat", "Concat", input_names=names)[0], [a] * 3)
+    assert "(x_0=%a, x_1=%a, axis=%a)" in dump(gw.Graph(assemble(draft)))
+
+
 def call(draft, caller, body, name, label="", value=1):
     owner, _ = draft.add_node(caller, "Call", body=body)
     inner = draft.add_body(name, owner=owner, label=label)
@@ -162,6 +171,17 @@ def test_subgraphs_come_depth_first_and_once_under_their_first_callers_names():
     assert "%c : [#users=1] = Node[type=Call] (attrs = {_graph_0: %shared})" in text
     assert "return (%a/body/deep/shared/k)" in text
     assert "c/shared/k" in gw.load(text)
+
+
+def test_a_function_is_printed_once_whatever_attributes_its_callers_pass():
+    draft = Draft("main", "test")
+    draft.add_body("main")
+    call(draft, "a", 0, "my.Call", "Call", value=1)
+    call(draft, "b", 0, "my.Call", "Call", value=2)
+    text = dump(gw.Graph(assemble(draft)))
+    assert headers(text) == ["main", "my.Call"]
+    assert text.count("{_graph_0: %my.Call}") == 2
+    assert "b/Call/k" in gw.load(text)
 
 
 def test_different_bodies_with_one_name_are_both_printed():
