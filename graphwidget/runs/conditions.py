@@ -96,7 +96,7 @@ def checked_parameters(
     if condition.thresholds and not any(key in values for key in condition.thresholds):
         if not condition.default:
             raise InvalidArgumentError(
-                f"{name!r} needs a threshold. Give one or more of {', '.join(condition.thresholds)}."
+                f"{name!r} needs a threshold. Give any of {', '.join(condition.thresholds)}."
             )
         values.update(condition.default)
     values = {**condition.settings, **values}

@@ -10,7 +10,7 @@ import numpy as np
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.runs.diagnosis.harm import exposed
 from graphwidget.runs.statistics import non_finite
-from graphwidget.runs.step import Hit, Status, Step
+from graphwidget.runs.step import Hit, Phase, Status, Step
 from graphwidget.runs.watcher import Watcher
 from graphwidget.runs.watches import WatchpointHit, as_watches
 
@@ -26,8 +26,14 @@ class StopRecording(BaseException):
 
 def _may_matter(step: Step) -> bool:
     """Whether a non-finite value reached a result, or state that a later step will read."""
-    carried = step.stats[list(step.roles.updates.values())]
-    return bool(exposed(step) or (non_finite(carried) > 0).any())
+    roles, bad = step.roles, non_finite(step.stats) > 0
+    if not bad.any():
+        return False
+    if roles.phases is not None and not roles.update_skipped:
+        nodes = step.graph.columns.tensor_node[bad]
+        if (roles.phases[nodes] == Phase.OPTIMIZER).any():
+            return True
+    return bool(exposed(step) or bad[list(roles.updates.values())].any())
 
 
 class Monitor:

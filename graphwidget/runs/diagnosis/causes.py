@@ -15,6 +15,7 @@ from graphwidget.runs.diagnosis.op_families import CARRYING, Family
 _CAN_ONLY_OVERFLOW = frozenset(
     {Family.ADD, Family.SUBTRACT, Family.MULTIPLY, Family.MATMUL, Family.CONVOLUTION, Family.EXP}
 )
+_COLLECTIVES = ("allreduce", "allgather", "alltoall", "reducescatter", "recv", "psum")
 
 
 class Cause(NamedTuple):
@@ -50,6 +51,9 @@ def cause_of(evidence: Evidence, state: State) -> Cause:
         return Cause("invalid" if bad is Bad.NAN else "divide_by_zero", "got a singular matrix")
     if op.key.startswith("fusedadam") and _eps_is_zero(evidence, op, tensor):
         return Cause("divide_by_zero", f"divided by zero, as eps is 0 in {evidence.dtype(tensor)}")
+    if op.key.startswith(_COLLECTIVES):
+        name = "invalid" if bad is Bad.NAN else "overflow"
+        return Cause(name, f"got {bad.text} from the exchange with other processes")
     if op.key == "ctcloss":
         return Cause("invalid", "got a target that its input is too short to align with")
     if bad is not Bad.NAN or op.family in _CAN_ONLY_OVERFLOW | CARRYING:

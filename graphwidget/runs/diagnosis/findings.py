@@ -83,10 +83,10 @@ def survey(step: Step, harm: Harm | None, optimizer_seen: bool) -> Findings:
     for state, origin in trace.origins.items():
         if _just_a_number(evidence, origin) and state in readers:
             continue
-        if origin.standing > Standing.FILLER and evidence.measured(state.tensor):
-            if harm is None or harm.origin.tensor not in (origin.tensor, state.tensor):
-                detail = f"{state.bad.text} in {evidence.count(state.tensor, state.bad):,} places"
-                findings.ignored.append(Finding(state.tensor, origin.tensor, DELIBERATE, detail))
+        blamed = harm is not None and harm.origin.tensor in (origin.tensor, state.tensor)
+        if origin.standing > Standing.FILLER and evidence.measured(state.tensor) and not blamed:
+            detail = f"{evidence.count(state.tensor, state.bad):,} × {state.bad.text}"
+            findings.ignored.append(Finding(state.tensor, origin.tensor, DELIBERATE, detail))
     if harm:
         spread = _descendants(readers, suspects.states([harm.origin.tensor]), harm.chain[0])
         findings.inheriting = harmful | {

@@ -91,7 +91,9 @@ def _makes_infinity(evidence: Evidence, op: Op, read: list[int], bad: Bad) -> li
         return _each(read, Bad.POS_INF) if bad is Bad.POS_INF and op.key != "rsqrt" else []
     if op.family is Family.SOFTMAX:
         return _each(read, *INFINITIES) if bad is Bad.NEG_INF else []
-    if op.family is Family.EXTREME or op.key in ("sum", "mean", "reducesum", "reducemean"):
+    if op.family is Family.EXTREME:  # XLA's maximum of nothing but NaN is -inf
+        return _each(read, bad, Bad.NAN)
+    if op.key in ("sum", "mean", "reducesum", "reducemean"):
         return _each(read, bad)
     if op.family is Family.MATMUL:
         addend = ADDEND.get(op.key)

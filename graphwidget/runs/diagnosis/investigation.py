@@ -70,9 +70,12 @@ class Investigation:
 
 
 def diagnose(run: Run) -> Diagnosis:
-    """Of a distributed run, the process where it began: the others receive it with the gradients."""
+    """Of several processes, the one where it began: the others only receive it."""
     ranks = run.process_ranks
     runs = [run.for_rank(rank) for rank in ranks] if len(ranks) > 1 else [run]
     diagnoses = [Investigation(part).diagnosis() for part in runs]
     found = [diagnosis for diagnosis in diagnoses if diagnosis.found]
-    return min(found, key=lambda diagnosis: diagnosis.precedence, default=diagnoses[0])
+    first = min(found, key=lambda diagnosis: diagnosis.precedence, default=diagnoses[0])
+    if found and len(ranks) > 1:
+        first.notes.insert(0, f"It began in process rank {first.process_rank}.")
+    return first

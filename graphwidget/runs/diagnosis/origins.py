@@ -167,6 +167,9 @@ def _holder(evidence: Evidence, op: Op, tensor: int) -> int:
         return -1
     if tensor in evidence.updated:
         return evidence.updated[tensor]
+    for earlier in evidence.columns.controls[op.node]:  # what it overwrote without reading
+        if evidence.columns.kind[earlier] == Kind.PARAMETER:
+            return int(evidence.columns.first_output[earlier])
     if not _in_place(evidence, op):
         return -1
     while op.operands and 0 <= op.operands[0] < tensor:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphwidget.graph.draft import Kind
+from graphwidget.runs.diagnosis import findings
 from graphwidget.runs.diagnosis.harm import Harm
 from graphwidget.runs.diagnosis.wording import Sentence, bad_positions
 from graphwidget.runs.step import Status
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
     from graphwidget.runs.run import Run
 
 _SHOWN = 4
+_NOUNS = {
+    findings.DELIBERATE: ("deliberate infinity", "deliberate infinities"),
+    findings.UNINITIALISED: ("uninitialised tensor", "uninitialised tensors"),
+    findings.SKIPPED: ("value that a GradScaler skipped", "values that a GradScaler skipped"),
+    findings.NOT_APPLIED: ("gradient not applied", "gradients not applied"),
+    findings.DISCARDED: ("discarded value", "discarded values"),
+}
 
 
 def quiet_sentence(run: Run, checked_steps: int) -> Sentence:
@@ -47,6 +55,7 @@ def caveats_of(run: Run, stages: list[Harm]) -> list[str]:
         step = run.step_at(numbers[-1])
         columns = step.graph.columns
         computed = (columns.kind == Kind.OP)[columns.tensor_node]
+        computed &= np.array([found.dtype != "monad" for found in columns.types])[columns.type_code]
         if blind := np.count_nonzero(computed & (step.stats["status"] == Status.NOT_RECORDED)):
             notes.append(f"{blind:,} tensors of the last step have no statistics.")
     return notes + [note for note in run.notes if "float16" in note]
@@ -54,7 +63,7 @@ def caveats_of(run: Run, stages: list[Harm]) -> list[str]:
 
 def ignored_text(diagnosis: Diagnosis) -> str:
     counts = diagnosis.ignored_ledger.origins_by_reason()
-    return ", ".join(f"{reason} × {count:,}" for reason, count in counts.items())
+    return ", ".join(f"{count:,} {_NOUNS[reason][count > 1]}" for reason, count in counts.items())
 
 
 def report_of(diagnosis: Diagnosis) -> str:

@@ -14,6 +14,7 @@ from graphwidget.runs.diagnosis.evidence import Bad
 from graphwidget.runs.diagnosis.harm import Harm
 from graphwidget.runs.diagnosis.ledger import Ledger
 from graphwidget.runs.diagnosis.masks import masked_rows
+from graphwidget.runs.diagnosis.op_families import CARRYING, Family
 from graphwidget.runs.diagnosis.report import caveats_of, quiet_sentence, report_of
 from graphwidget.runs.step import COUNT_STATS, Phase
 
@@ -46,6 +47,7 @@ class Diagnosis(Showable):
         self.run, self.stages, self.inheriting = run, stages, inheriting
         self.ignored_ledger, self.warning_ledger = ignored, warnings
         self.found, self.checked = bool(stages), checked_steps > 0
+        self.process_rank = run.process_ranks[0]
         self.step: int | None = None
         self.harm_step: int | None = None
         self.harm: str | None = None
@@ -83,9 +85,9 @@ class Diagnosis(Showable):
     def precedence(self) -> tuple[int, int, bool]:
         """Orders the diagnoses of several processes, the likeliest origin first."""
         first = self.stages[0]
-        received = first.evidence.op(first.origin.tensor).key.startswith(("all", "wait", "reduce"))
+        received = first.evidence.op(first.origin.tensor).family in {*CARRYING, Family.UNKNOWN}
         order = _VICTIM_ORDER.index(self.stages[-1].victim)
-        return first.evidence.step.number, order, received or first.origin.given
+        return first.evidence.step.number, order, received
 
     @property
     def inputs(self) -> tuple[NDArray[Any] | None, ...]:

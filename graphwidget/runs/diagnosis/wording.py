@@ -18,6 +18,7 @@ from graphwidget.runs.step import Phase
 class Phrase(NamedTuple):
     text: str
     node: str | None = None  # what it links to
+    step: int | None = None
 
 
 class Sentence(NamedTuple):
@@ -62,7 +63,8 @@ def bad_positions(harm: Harm) -> np.ndarray | None:
 
 
 def _link(evidence: Evidence, node: int) -> Phrase:
-    return Phrase(evidence.columns.names[node], evidence.columns.names[node])
+    name = evidence.columns.names[node]
+    return Phrase(name, name, evidence.step.number)
 
 
 def _listed(items: list[str], noun: str) -> str:
@@ -116,7 +118,7 @@ def _victim(harm: Harm) -> list[str | Phrase]:
         return ["the model's output"]
     if harm.victim == "error" and evidence.step.error:
         name = evidence.step.error.node or ""
-        return [Phrase(name, name), ", which raised"]
+        return [Phrase(name, name, evidence.step.number), ", which raised"]
     owners = roles.gradients if harm.victim == "gradient" else roles.updates
     on_chain = {state.tensor for state in harm.chain}
     owned = [owner for owner, found in owners.items() if found == tensor]
