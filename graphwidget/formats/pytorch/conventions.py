@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ _SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ENUMS = ("memory_format", "dtype", "layout")  # their defaults are bare numbers
 
 
-def extend(scope: str, keys: Iterable[str]) -> str:
+@lru_cache(maxsize=2**14)
+def extend(scope: str, keys: tuple[str, ...]) -> str:
     """A container's index joins its name: layers.2/mlp."""
     for key in keys:
         scope = f"{scope}.{key}" if scope and key.isdigit() else join(scope, key.replace("/", "_"))

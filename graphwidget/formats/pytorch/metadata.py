@@ -76,11 +76,11 @@ class ModuleScopes:
             kind = type(module.get_submodule(node.target)) if module is not None else ""
             calls[node.name] = (node.target, kind)
         keys: tuple[str, ...] = ()
-        outer: list[str] = []
+        outer: tuple[str, ...] = ()
         scope = stem = ""
         for key, (dotted, kind) in calls.items():
-            path = _DYNAMO_KEY.sub(r".\1", _DYNAMO_ROOT.sub("", dotted)).split(".")
-            if path == [""] or "_empty_nn_module_stack" in dotted:
+            path = tuple(_DYNAMO_KEY.sub(r".\1", _DYNAMO_ROOT.sub("", dotted)).split("."))
+            if path == ("",) or "_empty_nn_module_stack" in dotted:
                 continue
             keys += (key,)
             if keys not in self._named:

@@ -122,7 +122,7 @@ class BodyReader:
         if key not in self._weights:
             stored = is_tensor and not value.is_meta and numpy_holds(value.dtype)
             _, (self._weights[key],) = self._add(
-                extend("", path.split(".")),
+                extend("", tuple(path.split("."))),
                 {"PARAMETER": "Parameter", "BUFFER": "Buffer"}.get(role, "Const"),
                 [value],
                 kind=Kind.PARAMETER if role == "PARAMETER" else Kind.CONSTANT,

@@ -2,33 +2,66 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from graphwidget.formats.pytorch.conventions import numpy_holds
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # What PyTorch raises for a dtype, layout or device that lacks an op.
 UNSUPPORTED = (RuntimeError, TypeError)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_ADDRESS_SPACE: Any = ctypes.c_char * (sys.maxsize // 2)
 
 
-class Unobserved:
-    """Inside, our own ops reach no mode, subclass or autocast."""
+def unobserved(work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls `work` so that its ops reach no mode, subclass or autocast.
 
-    __slots__ = ("_guards",)
+    A context manager written in Python could be interrupted with the guards left on.
+    """
+    with (
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableAutocast(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableFuncTorch(),
+    ):
+        return work(*args, **kwargs)
 
-    def __enter__(self) -> None:
-        self._guards = (
-            torch._C._DisableTorchDispatch(),
-            torch._C._DisableAutocast(),
-            torch._C.DisableTorchFunction(),
-            torch._C._DisableFuncTorch(),
-        )
-        for guard in self._guards:
-            guard.__enter__()
 
-    def __exit__(self, *_: object) -> None:
-        for guard in reversed(self._guards):
-            guard.__exit__(None, None, None)
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it is an ordinary tensor on the CPU, whose memory holds just its values."""
+    return (
+        type(tensor) in _PLAIN
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_neg())
+        and has_memory(tensor)
+    )
+
+
+def has_memory(tensor: torch.Tensor) -> bool:
+    """False for symbolic zeros, and where the storage was freed, as FSDP does."""
+    try:
+        return bool(tensor.data_ptr() > tensor.storage_offset() * tensor.itemsize)
+    except RuntimeError:
+        return False
+
+
+def elements_of(tensor: torch.Tensor, dtype: type[np.generic]) -> NDArray[Any]:
+    """The memory of a contiguous CPU tensor, which must outlive the array.
+
+    `Tensor.numpy` is slower, and would leave the user's storage unable to resize.
+    """
+    count = tensor.nbytes // np.dtype(dtype).itemsize
+    return np.frombuffer(_ADDRESS_SPACE.from_address(tensor.data_ptr()), dtype, count)
 
 
 def readable(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -49,7 +82,7 @@ def readable(tensor: torch.Tensor) -> torch.Tensor | None:
         return tensor.to_dense()
     if tensor.layout is not torch.strided:
         return tensor
-    if not tensor.data_ptr() and tensor.numel():  # freed, as FSDP does, or symbolic zeros
+    if tensor.numel() and not has_memory(tensor):
         return None
     if tensor.is_conj() or tensor.is_neg():
         return _resolved(tensor)

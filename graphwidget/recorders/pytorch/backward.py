@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
+from os.path import commonprefix
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -45,6 +48,8 @@ class Backward:
         self.consumed: set[int] = set()  # gradients that an update has used
         self._by_sequence: dict[int, int] = {}
         self._sequence = torch._C._autograd._get_sequence_nr() - 1
+        self._by_line: dict[tuple[str, str | None], list[int]] = defaultdict(list)
+        self._indexed = 0
         self._previous = -1
         self._running = False
 
@@ -73,23 +78,43 @@ class Backward:
             return Site(Phase.BACKWARD, "gradients", user_line(frame))
         if not self._running:
             self._begin(frame)
-        if self._is_recomputing(frame):
-            scope = join(RECOMPUTED, self._modules.scope)
-            return Site(Phase.BACKWARD, scope, user_line(frame), attrs={"recomputed": True})
         step = torch._C._current_autograd_node()
+        forward = -1 if step is None else self._by_sequence.get(step._sequence_nr(), -1)
+        if self._is_recomputing(frame):
+            location = user_line(frame)
+            scope = self._modules.scope or self._scope_at_first(op, location, forward)
+            return Site(Phase.BACKWARD, join(RECOMPUTED, scope), location, -1, {"recomputed": True})
         if step is None:
             return Site(Phase.BACKWARD, "gradients", user_line(frame))
         attrs = {"grad_fn": step.name().rpartition("::")[2]}
-        forward = self._by_sequence.get(step._sequence_nr(), -1)
         if forward < 0:
             parameter = self._sources.parameters.get(id(getattr(step, "variable", None)))
             scope = parameter.weight.name.rpartition("/")[0] if parameter else ""
             return Site(Phase.BACKWARD, join("gradients", scope), user_line(frame), attrs=attrs)
         entry = self._ledger.entries[forward]
         attrs["forward"] = entry.name
-        scope = entry.name.rpartition("/")[0].removeprefix(RECOMPUTED).removeprefix("gradients")
-        scope = join("gradients", scope.lstrip("/"))
+        scope = entry.name.rpartition("/")[0]
+        if entry.phase is Phase.BACKWARD:
+            scope = scope.removeprefix(RECOMPUTED).removeprefix("gradients").lstrip("/")
+        scope = join("gradients", scope)
         return Site(Phase.BACKWARD, scope, entry.location, forward, attrs)
+
+    def _scope_at_first(self, op: str, location: str | None, near: int) -> str:
+        """Where a recomputed op ran in the forward pass, if no module is called around it now."""
+        entries = self._ledger.entries
+        for node in range(self._indexed, len(entries)):
+            if entries[node].phase is Phase.FORWARD:
+                self._by_line[entries[node].op, entries[node].location].append(node)
+        self._indexed = len(entries)
+        nodes = self._by_line[op, location]
+        if near < 0 or not nodes:
+            return ""
+        index = bisect_left(nodes, near)
+        scopes = [
+            entries[node].name.split("/")[:-1] for node in nodes[max(0, index - 1) : index + 1]
+        ]
+        anchor = entries[near].name.split("/")
+        return "/".join(max(scopes, key=lambda scope: len(commonprefix([scope, anchor]))))  # noqa: RUF071
 
     def _is_recomputing(self, frame: FrameType) -> bool:
         if not torch.is_grad_enabled() and not self._modules.stack:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import weakref
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
+from graphwidget.recorders.pytorch import device_statistics
+from graphwidget.recorders.pytorch.arrays import elements_of, is_plain
 from graphwidget.recorders.pytorch.ledger import Ledger
 from graphwidget.recorders.pytorch.memory import Layout, Memories, Memory
 from graphwidget.recorders.pytorch.moments import Moments
 
-_WORTH_REUSING = 2**16  # elements; anything smaller is measured again
-_SAMPLES = 61
+_WHOLLY_SEALED = 2**16  # bytes
+_SAMPLES = 31
+_MOST_WRITES = 64  # since a view was last seen; a buffer filled row by row has thousands of both
 
 
 class Left(NamedTuple):
@@ -22,16 +26,16 @@ class Left(NamedTuple):
     seal: object
 
 
-def _seal(tensor: torch.Tensor) -> object:
-    """Changes with a write between steps. Writes through `.data` show only in the sample."""
-    if not (tensor.is_cpu and tensor.numel() >= _WORTH_REUSING):
+def seal_of(tensor: torch.Tensor) -> object:
+    """Changes with a write. In a large tensor, one through `.data` shows only in a sample."""
+    if not is_plain(tensor) or device_statistics.is_deferred(tensor) or not tensor.is_contiguous():
         return None
-    if tensor.layout is not torch.strided or tensor.is_quantized or not tensor.data_ptr():
-        return None
-    reach = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    sample = tensor.detach().as_strided((_SAMPLES,), (reach // (_SAMPLES - 1),)).contiguous()
+    data = elements_of(tensor, np.uint8)
+    if len(data) <= _WHOLLY_SEALED:
+        return hash(data.tobytes())
+    words = data[: len(data) // 8 * 8].view(np.uint64)
     version = None if tensor.is_inference() else tensor._version
-    return version, sample.view(torch.uint8).numpy().tobytes()
+    return version, words[:: len(words) // _SAMPLES].tobytes()
 
 
 class Carryover:
@@ -46,24 +50,21 @@ class Carryover:
         left = self._left.get((id(holder), layout))
         return left if left is not None and left.holder() is holder else None
 
-    def stats_of(self, left: Left, tensor: torch.Tensor) -> Moments | None:
-        """The earlier statistics, if the tensor has not been written since."""
-        return left.stats if left.seal is not None and left.seal == _seal(tensor) else None
-
     def remember(
-        self, ledger: Ledger, names: list[str], memories: Memories, lasting: list[torch.Tensor]
+        self, ledger: Ledger, names: list[str], memories: Memories, seals: dict[int, object]
     ) -> None:
-        """`lasting` are the tensors whose statistics are worth a seal."""
-        seals = {memories.find(tensor): _seal(tensor) for tensor in lasting}
+        """`seals` has those of the tensors whose statistics may serve again."""
         self._left = {}
         for memory in memories.alive():
-            for layout in memory.views:
-                if not isinstance(layout, Layout):
+            for layout, (version, seen) in memory.views.items():
+                if type(layout) is not Layout or len(memory.writes) - seen > _MOST_WRITES:
                     continue
-                version, written = memory.sources(None, layout)
-                if version >= 0 and not written:
-                    node = ledger.outputs[version].node
-                    name = f"{names[node]}:{version - ledger.first_outputs[node]}"
-                    self._left[id(memory.holder()), layout] = Left(
-                        memory.holder, name, ledger.known(version), seals.get((memory, layout))
-                    )
+                if seen < len(memory.writes):
+                    version, written = memory.sources(None, layout)
+                    if version < 0 or written:
+                        continue
+                node = ledger.outputs[version].node
+                name = f"{names[node]}:{version - ledger.first_outputs[node]}"
+                self._left[id(memory.holder()), layout] = Left(
+                    memory.holder, name, ledger.known(version), seals.get(version)
+                )

@@ -40,7 +40,7 @@ def any_compiled(source: Any, modules: Iterable[torch.nn.Module]) -> bool:
     for module in modules:
         if isinstance(module, frames.OptimizedModule) or module._compiled_call_impl is not None:
             return True
-        functions.append(module.forward)
+        functions.append(vars(module).get("forward"))
     if any("_torchdynamo_orig_callable" in getattr(one, "__dict__", ()) for one in functions):
         return True
     # The user may hold on to the module that they once gave to torch.compile.

@@ -12,25 +12,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.nn.parameter import UninitializedTensorMixin
 
-_OVERLAP_EFFORT = 10_000
+_OVERLAP_EFFORT: Any = 10_000
 
 
 class Layout(NamedTuple):
     dtype: torch.dtype
-    shape: tuple[int, ...] | None  # None for a nested tensor
+    shape: tuple[int, ...] | None  # None for a nested tensor, and a lazy module's weight
     strides: tuple[int, ...] | None  # None where the elements are not in one strided storage
     offset: int
 
 
 def locate(tensor: torch.Tensor) -> tuple[Any, Layout]:
     """The object that lives as long as the tensor's memory, and the tensor's place in it."""
-    if tensor.is_nested:
+    if tensor.is_nested or isinstance(tensor, UninitializedTensorMixin):
         return tensor, Layout(tensor.dtype, None, None, 0)
     shape = tuple(tensor.shape)
     try:
-        place = Layout(tensor.dtype, shape, tensor.stride(), tensor.storage_offset())
-        return tensor.untyped_storage(), place
+        place = (tensor.dtype, shape, tensor.stride(), tensor.storage_offset())
+        return tensor.untyped_storage(), tuple.__new__(Layout, place)
     except RuntimeError:
         return tensor, Layout(tensor.dtype, shape, None, 0)
 
@@ -45,7 +46,7 @@ class Memory:
         # To (tensor id, how many writes it has seen). Two tensors of one layout are equal but may
         # come from different ops, so a key is (id of the object, layout) or, failing that, layout.
         self.views: dict[object, tuple[int, int]] = {}
-        self.writes: list[tuple[Layout, int]] = []
+        self.writes: list[tuple[Layout, int, int, int]] = []  # with the tensor id, and the span
         self.origin: tuple[Layout, int] | None = None  # what first filled it
         self.parameter = False
         self.in_flight: list[tuple[Layout, int]] = []  # results that a collective is still writing
@@ -57,7 +58,7 @@ class Memory:
             self.views[layout] = entry
 
     def write(self, tensor: torch.Tensor, layout: Layout, version: int) -> None:
-        self.writes.append((layout, version))
+        self.writes.append((layout, version, *_span(layout)))
         self.bind(tensor, layout, version)
 
     def sources(self, tensor: torch.Tensor | None, layout: Layout) -> tuple[int, list[int]]:
@@ -67,8 +68,12 @@ class Memory:
         """
         version, seen = self.views.get((id(tensor), layout)) or self.views.get(layout) or (-1, 0)
         written: list[int] = []
-        for index in range(len(self.writes) - 1, seen - 1, -1):
-            place, write = self.writes[index]
+        if seen == len(self.writes):
+            return version, written
+        start, end = _span(layout)
+        for place, write, write_start, write_end in reversed(self.writes[seen:]):
+            if write_end < start or end < write_start:
+                continue
             if place == layout:
                 return write, written[::-1]
             if overlaps(place, layout):
@@ -88,11 +93,14 @@ class Memory:
         return blank.set_(holder, layout.offset, layout.shape, layout.strides)
 
 
+Place = tuple[Memory, Layout]
+
+
 class Memories:
     def __init__(self) -> None:
         self._by_id: dict[int, Memory] = {}
 
-    def find(self, tensor: torch.Tensor) -> tuple[Memory, Layout]:
+    def find(self, tensor: torch.Tensor) -> Place:
         holder, layout = locate(tensor)
         memory = self._by_id.get(id(holder))
         if memory is None or memory.holder() is not holder:
@@ -103,10 +111,13 @@ class Memories:
         return [memory for memory in self._by_id.values() if memory.holder() is not None]
 
 
+@lru_cache(maxsize=4096)
 def _span(layout: Layout) -> tuple[int, int]:
     """The first byte, and the one past the last."""
+    if layout.strides is None:
+        return 0, 0
     shape, size = layout.shape or (), layout.dtype.itemsize
-    reach = sum((n - 1) * stride for n, stride in zip(shape, layout.strides or (), strict=True))
+    reach = sum((n - 1) * stride for n, stride in zip(shape, layout.strides, strict=True))
     return layout.offset * size, (layout.offset + (0 if 0 in shape else reach + 1)) * size
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -25,11 +25,15 @@ _WRAPPERS = (
 
 
 def _wrapped(module: torch.nn.Module) -> torch.nn.Module | None:
-    for home, kind, attribute in _WRAPPERS:
-        if attribute in module._modules and isinstance(
-            module, getattr(sys.modules.get(home), kind, ())
-        ):
-            return module._modules[attribute]
+    attribute = _wrapping_attribute(module.__class__)
+    return module._modules.get(attribute) if attribute else None
+
+
+@lru_cache(maxsize=256)
+def _wrapping_attribute(kind: type) -> str | None:
+    for home, name, attribute in _WRAPPERS:
+        if issubclass(kind, getattr(sys.modules.get(home), name, ())):
+            return attribute
     return None
 
 
@@ -72,7 +76,7 @@ class ModuleTree:
         self.weights: list[Weight] = []
         self._paths: dict[int, list[tuple[str, ...]]] = {}
         self.met: list[torch.nn.Module] = []  # held, so that no id is reused within the step
-        self._calls: Counter[tuple[str, bool]] = Counter()
+        self._calls: dict[tuple[str, bool], int] = {}
         self._taken: set[str] = set()
         self._generated = UniqueNames(also_taken=self._taken)
         if root is not None:
@@ -115,19 +119,20 @@ class ModuleTree:
                 (child, (*path, key), below) for key, child in children if child is not None
             ]
 
-    def enter(self, module: torch.nn.Module, *, recomputing: bool) -> None:
-        if id(module) not in self._paths:
+    def enter(self, module: torch.nn.Module, *, recomputing: bool) -> bool:
+        """True for a module from outside the tree, which now has a generated name."""
+        if adopted := id(module) not in self._paths:
             parent = self.stack[-1].path if self.stack else ()
             name = self._generated.claim(".".join((*parent, type(module).__name__)))
             self._register(module, (*parent, name.rpartition(".")[2]))
         caller, path = self._nearest_owner(self._paths[id(module)])
         keys = path[len(caller.path) :]
         stem = extend(caller.stem if keys and keys[0].isdigit() else caller.scope, keys)
-        earlier = self._calls[stem, recomputing]
-        self._calls[stem, recomputing] += 1
+        earlier = self._calls[stem, recomputing] = self._calls.get((stem, recomputing), -1) + 1
         scope = f"{stem}@{earlier}" if earlier and stem else stem
         self.labels[scope] = type(module).__name__
         self.stack.append(ModuleCall(module, path, scope, stem, recomputing))
+        return adopted
 
     def _nearest_owner(self, paths: list[tuple[str, ...]]) -> tuple[ModuleCall, tuple[str, ...]]:
         """A shared module is named by its path under the innermost running module that has it."""

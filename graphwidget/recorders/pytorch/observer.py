@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch._C._dynamo.eval_frame import set_eval_frame
@@ -19,14 +20,24 @@ from torch.utils._python_dispatch import (
     _push_mode,
 )
 
+from graphwidget.graph.errors import LimitError
 from graphwidget.recorders.pytorch import containers
-from graphwidget.recorders.pytorch.arrays import Unobserved
+from graphwidget.recorders.pytorch.arrays import unobserved
 from graphwidget.recorders.pytorch.modules import is_wrapper
 from graphwidget.recorders.pytorch.ops import Call
 from graphwidget.recorders.pytorch.schemas import Schema, describe
 from graphwidget.recorders.pytorch.trace import Trace
 from graphwidget.runs.step import Phase
 
+T = TypeVar("T")
+
+MAX_STEP_NODES = 2_000_000
+_HOOK_TABLES = (
+    module_hooks._global_forward_pre_hooks,
+    module_hooks._global_forward_hooks,
+    optimizer_hooks._global_optimizer_pre_hooks,
+    optimizer_hooks._global_optimizer_post_hooks,
+)
 _FUSED_LAYERS = ("_transformer_encoder_layer_fwd", "_native_multi_head_attention")
 
 
@@ -47,22 +58,27 @@ class Observer(TorchDispatchMode):
         self.trace: Trace | None = None  # None once the step is over
         self.in_function = False  # inside a source that is no module
         self._root, self._before_update, self._note = root, before_update, note
+        self._thread = threading.get_ident()
         self._lock = threading.RLock()  # each GPU runs its backward ops on a thread of its own
 
-    def install(self, cleanup: ExitStack) -> None:
+    def install(self) -> None:
         """Global hooks leave the model untouched: it can be copied, and keeps its fused paths."""
-        hook = module_hooks.register_module_forward_hook
-        cleanup.enter_context(module_hooks.register_module_forward_pre_hook(self._enter_module))
-        cleanup.enter_context(hook(self._leave_module, always_call=True))
-        cleanup.enter_context(optimizer_hooks.register_optimizer_step_pre_hook(self._enter_update))
-        cleanup.enter_context(optimizer_hooks.register_optimizer_step_post_hook(self._leave_update))
-        cleanup.callback(self._uninstall)
+        module_hooks.register_module_forward_pre_hook(self._enter_module)
+        module_hooks.register_module_forward_hook(self._leave_module, always_call=True)
+        optimizer_hooks.register_optimizer_step_pre_hook(self._enter_update)
+        optimizer_hooks.register_optimizer_step_post_hook(self._leave_update)
         self.__enter__()
 
-    def _uninstall(self) -> None:
-        """The user's own modes may have been entered after ours, and still be open."""
+    def uninstall(self) -> None:
+        """Needs no handles, so it can mend an `install` or `uninstall` that was interrupted."""
+        for hooks in _HOOK_TABLES:
+            for key, hook in list(hooks.items()):
+                if getattr(hook, "__self__", None) is self:
+                    module_hooks._global_forward_hooks_always_called.pop(key, None)
+                    del hooks[key]
         stack = _get_current_dispatch_mode_stack()
         if self in stack:
+            # The user's own modes may have been entered after ours, and still be open.
             above = [_pop_mode() for _ in stack[stack.index(self) + 1 :]]
             self.__exit__(None, None, None)
             for mode in reversed(above):
@@ -70,7 +86,16 @@ class Observer(TorchDispatchMode):
 
     def _here(self) -> Trace | None:
         """The trace, unless the hook fired for work on another thread."""
-        return self.trace if self in _get_current_dispatch_mode_stack() else None
+        ours = threading.get_ident() == self._thread or self in _get_current_dispatch_mode_stack()
+        return self.trace if ours else None
+
+    def _quietly(self, work: Callable[..., T], *args: Any) -> T:
+        with self._lock:
+            return unobserved(work, *args)
+
+    def _directly(self, work: Callable[..., T], *args: Any) -> T:
+        with self._lock:
+            return work(*args)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -78,44 +103,56 @@ class Observer(TorchDispatchMode):
         trace, kwargs = self.trace, kwargs or {}
         if trace is None or (schema := describe(func)).ignored:
             return func(*args, **kwargs)
+        # In here, only subclasses and the user's own modes could see the ops that we run.
+        exposed = (
+            types or torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()
+        )
+        run = self._quietly if exposed else self._directly
         compiler = set_eval_frame(None)
         try:
-            return self._observe(trace, schema, func, args, kwargs)
+            if schema.op in ("detach", "detach_"):  # Autograd adds one to every saved tensor.
+                result = func(*args, **kwargs)
+                run(trace.versions.same_as, result, args[0])
+                return result
+            calls = run(self._before_op, trace, schema, args, kwargs)
+            try:
+                result = func(*args, **kwargs)
+            except Exception as error:
+                if calls:
+                    trace.failures.op_failed(run(trace.ops.add_node, calls[0]), error)
+                raise
+            if calls:
+                run(self._after_op, trace, calls, result)
+            return result
         finally:
             set_eval_frame(compiler)
 
-    def _observe(
-        self, trace: Trace, schema: Schema, func: Any, args: tuple[Any, ...], kwargs: Any
-    ) -> Any:
-        if schema.op in ("detach", "detach_"):  # Autograd adds these to every saved tensor.
-            result = func(*args, **kwargs)
-            with self._lock, Unobserved():
-                trace.versions.same_as(result, args[0])
-            return result
-        with self._lock, Unobserved():
-            calls = trace.ops.prepare(schema, args, kwargs, sys._getframe(2))
-            for call in calls:
-                updating = call.site.phase is Phase.OPTIMIZER
-                if updating and trace.updates.is_due(schema.op, call.operands):
-                    self._announce_update(trace)
-                trace.ops.protect(call)
-        try:
-            result = func(*args, **kwargs)
-        except Exception as error:
-            if calls:
-                with self._lock, Unobserved():
-                    trace.failures.op_failed(trace.ops.add_node(calls[0]), error)
-            raise
-        with self._lock, Unobserved():
-            trace.ops.finish(calls, result)
-            if self._before_update and calls and calls[0].site.phase is Phase.OPTIMIZER:
-                self._undo_damage(trace, calls, self._before_update)
-        if schema.op in _FUSED_LAYERS:
-            self._note(
-                f"PyTorch took its fused attention path, so {schema.op} is one op with nothing "
-                "inside. To see inside, call torch.backends.mha.set_fastpath_enabled(False)."
+    def _before_op(
+        self, trace: Trace, schema: Schema, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[Call]:
+        if len(trace.ledger.entries) >= MAX_STEP_NODES:
+            raise LimitError(
+                f"One step has run {MAX_STEP_NODES:,} ops, which is the limit. "
+                "Mark the steps of a loop with `for batch in run.steps(loader):`."
             )
-        return result
+        calls = trace.ops.prepare(schema, args, kwargs, sys._getframe(2))
+        for call in calls:
+            if call.site.phase is Phase.OPTIMIZER and trace.updates.is_due(
+                schema.op, call.operands
+            ):
+                self._announce_update(trace)
+            trace.ops.protect(call)
+        return calls
+
+    def _after_op(self, trace: Trace, calls: list[Call], result: Any) -> None:
+        trace.ops.finish(calls, result)
+        if self._before_update and calls[0].site.phase is Phase.OPTIMIZER:
+            self._undo_damage(trace, calls, self._before_update)
+        if (op := calls[0].schema.op) in _FUSED_LAYERS:
+            self._note(
+                f"PyTorch took its fused attention path, so {op} is one op with nothing inside. "
+                "To see inside, call torch.backends.mha.set_fastpath_enabled(False)."
+            )
 
     def _announce_update(self, trace: Trace) -> None:
         if trace.updates.note_gradients() and self._before_update is not None:
@@ -134,8 +171,7 @@ class Observer(TorchDispatchMode):
 
     def after_backward(self) -> None:
         if (trace := self.trace) is not None:
-            with self._lock, Unobserved():
-                trace.backward.name_gradients()
+            self._quietly(trace.backward.name_gradients)
 
     def _enter_module(self, module: torch.nn.Module, args: tuple[Any, ...]) -> None:
         if (trace := self._here()) is None:
@@ -144,47 +180,52 @@ class Observer(TorchDispatchMode):
             trace.modules.met.append(module)
             return
         recomputing = torch._C._current_graph_task_id() >= 0
-        outermost = not trace.modules.stack and not recomputing
-        with self._lock, Unobserved():
-            trace.modules.enter(module, recomputing=recomputing)
-            trace.sources.index_weights()
-            if (outermost or module is self._root) and not recomputing:
-                arguments = containers.name_arguments(module.forward, args, _keywords())
-                trace.sources.name_inputs(arguments, of_model=self._is_model(module))
-
-    def _is_model(self, module: torch.nn.Module) -> bool:
-        return module is self._root and not self.in_function
+        outermost = not trace.modules.stack
+        if trace.modules.enter(module, recomputing=recomputing):
+            self._quietly(trace.sources.index_weights)
+        if (outermost or module is self._root) and not recomputing:
+            arguments = containers.name_arguments(module.forward, args, _keywords())
+            is_model = module is self._root and not self.in_function
+            self._quietly(partial(trace.sources.name_inputs, arguments, of_model=is_model))
 
     def _leave_module(self, module: torch.nn.Module, args: tuple[Any, ...], result: Any) -> None:
         if (trace := self._here()) is None or is_wrapper(module):
             return
         modules, error = trace.modules, sys.exception()
-        with self._lock, Unobserved():
-            # PyTorch calls from `_call_impl` itself only after an exception.
-            failed = error is not None and sys._getframe(1).f_code.co_name == "_call_impl"
-            if error and failed and not modules.recomputing and not trace.failures.has_seen(error):
-                arguments = containers.name_arguments(module.forward, args, _keywords())
-                trace.module_failed(error, arguments)
-            recomputing = modules.recomputing
-            modules.leave(module)
-            if failed or recomputing or self.in_function:
-                return
-            if self._is_model(module):
-                trace.name_results(result, of_model=True)
-            elif not modules.stack and (self._root is None or modules.in_root(module)):
-                trace.name_results(result, of_model=False)
+        recomputing = modules.recomputing
+        # PyTorch calls from `_call_impl` itself only after an exception.
+        failed = error is not None and sys._getframe(1).f_code.co_name == "_call_impl"
+        if failed and not recomputing:
+            arguments = containers.name_arguments(module.forward, args, _keywords())
+            self._quietly(trace.module_failed, error, arguments)
+        modules.leave(module)
+        if failed or recomputing or self.in_function:
+            return
+        is_part = not modules.stack and (self._root is None or modules.in_root(module))
+        if is_part or module is self._root:
+            self._quietly(partial(trace.name_results, result, of_model=module is self._root))
 
     def _enter_update(self, optimizer: Any, args: tuple[Any, ...], kwargs: Any) -> None:
         if (trace := self._here()) is not None:
-            with self._lock, Unobserved():
-                trace.updates.enter(optimizer)
-                # A closure has yet to make the gradients; the first write then tells us.
-                if not any(map(callable, (*args[1:], kwargs.get("closure")))):
-                    self._announce_update(trace)
+            self._quietly(trace.updates.enter, optimizer)
+            # A closure has yet to make the gradients; the first write then tells us.
+            if not any(map(callable, (*args[1:], kwargs.get("closure")))):
+                self._quietly(self._announce_update, trace)
 
     def _leave_update(self, optimizer: Any, args: tuple[Any, ...], kwargs: Any) -> None:
         if (trace := self._here()) is not None:
             trace.updates.leave(optimizer)
+
+
+def _leave_forked_child() -> None:
+    """A data loader's worker inherits the mode, and has no step that would ever end."""
+    for mode in _get_current_dispatch_mode_stack():
+        if isinstance(mode, Observer):
+            mode.trace = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_forked_child)
 
 
 def _keywords() -> dict[str, Any]:

@@ -11,7 +11,7 @@ import torch
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.recorders.contract import Plan
 from graphwidget.recorders.pytorch import compiled, containers
-from graphwidget.recorders.pytorch.arrays import Unobserved
+from graphwidget.recorders.pytorch.arrays import unobserved
 from graphwidget.recorders.pytorch.carryover import Carryover
 from graphwidget.recorders.pytorch.graphs import GraphCache
 from graphwidget.recorders.pytorch.modules import unwrap
@@ -54,12 +54,12 @@ class TorchRecorder:
             self.notes.append(text)
 
     def _detach(self) -> Trace | None:
-        observer, self._observer, trace = self._observer, None, None
-        try:
-            if observer is not None:
-                trace, observer.trace = observer.trace, None
-        finally:
-            self._cleanup.close()
+        if (observer := self._observer) is None:
+            return None
+        trace, observer.trace = observer.trace, None
+        observer.uninstall()
+        self._cleanup.close()
+        self._observer = None  # last, so that `stop` finishes the job after an interrupt
         return trace
 
     def begin_step(self, number: int) -> None:
@@ -70,13 +70,11 @@ class TorchRecorder:
         self._last_number = number
         check = self._check if self._plan.before_update else None
         observer = self._observer = Observer(self._root, check, self._note)
-        with Unobserved():
-            trace = Trace(
-                number, self._root, self._wishes, self._carryover, observer.after_backward
-            )
-        observer.trace = trace
+        observer.trace = unobserved(
+            Trace, number, self._root, self._wishes, self._carryover, observer.after_backward
+        )
         compiled.run_eagerly(self._cleanup)
-        observer.install(self._cleanup)
+        observer.install()
 
     def _check(self, trace: Trace) -> None:
         if self._plan.before_update is not None:
@@ -86,8 +84,7 @@ class TorchRecorder:
         if (trace := self._detach()) is None:
             return None
         try:
-            with Unobserved():
-                step = trace.finish(self._graphs, error)
+            step = unobserved(trace.finish, self._graphs, error)
         finally:
             trace.close()
         if compiled.any_compiled(self._source, trace.modules.met):
@@ -102,20 +99,16 @@ class TorchRecorder:
         if not observer or not trace or isinstance(self._source, torch.nn.Module):
             return self._source(*args, **kwargs)
         arguments = containers.name_arguments(self._source, args, kwargs)
-        with Unobserved():
-            trace.sources.name_inputs(arguments, of_model=True)
+        unobserved(trace.sources.name_inputs, arguments, of_model=True)
         observer.in_function = True
         try:
             result = self._source(*args, **kwargs)
         except Exception as error:
-            if not trace.failures.has_seen(error):
-                with Unobserved():
-                    trace.module_failed(error, arguments)
+            unobserved(trace.module_failed, error, arguments)
             raise
         finally:
             observer.in_function = False
-        with Unobserved():
-            trace.name_results(result, of_model=True)
+        unobserved(trace.name_results, result, of_model=True)
         return result
 
 

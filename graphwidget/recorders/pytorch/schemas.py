@@ -31,6 +31,7 @@ _NORMS = _names(
     _batch_norm_impl_index batch_norm_update_stats batch_norm_gather_stats
     batch_norm_gather_stats_with_counts"""
 )
+_QUERIES = _names("dim size stride numel is_contiguous is_same_size")  # asked of subclasses
 _PER_ELEMENT = ("_foreach_", "_amp_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
 _COLLECTIVES = ("c10d", "_c10d_functional")
 
@@ -72,7 +73,7 @@ def describe(func: Any) -> Schema:
         unread=frozenset(unread),
         per_element=op.startswith(_PER_ELEMENT),
         collective=namespace in _COLLECTIVES and op != "wait_tensor",
-        ignored=namespace in ("profiler", "prim"),
+        ignored=namespace in ("profiler", "prim") or op.startswith("sym_") or op in _QUERIES,
     )
 
 

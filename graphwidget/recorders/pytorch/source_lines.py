@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from functools import lru_cache
 from pathlib import Path
 from types import FrameType
 
 import torch
 
-_HERE = Path(__file__).parent
-_FOLDERS = (Path(torch.__file__).parent, _HERE.parent, _HERE.parent.parent / "runs")
-_INTERNAL = (*(str(folder / "_")[:-1] for folder in _FOLDERS), contextlib.__file__)
+_PACKAGE = Path(__file__).parents[2]
+_INTERNAL = (f"{Path(torch.__file__).parent}{os.sep}", f"{_PACKAGE}{os.sep}", contextlib.__file__)
+_EXAMPLES = str(_PACKAGE / "examples")
 
 
 @lru_cache(maxsize=4096)
 def is_internal(file: str) -> bool:
-    return file.startswith(_INTERNAL)
+    return file.startswith(_INTERNAL) and not file.startswith(_EXAMPLES)
 
 
 @lru_cache(maxsize=16384)

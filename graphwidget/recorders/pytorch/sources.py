@@ -11,7 +11,7 @@ from graphwidget.graph.draft import Kind
 from graphwidget.graph.naming import join
 from graphwidget.recorders.pytorch import containers
 from graphwidget.recorders.pytorch.ledger import Entry
-from graphwidget.recorders.pytorch.memory import Layout, Memory, overlaps
+from graphwidget.recorders.pytorch.memory import Layout, Memory, Place, overlaps
 from graphwidget.recorders.pytorch.modules import ModuleTree, Weight
 from graphwidget.recorders.pytorch.schemas import Operand
 from graphwidget.recorders.pytorch.versions import Versions
@@ -60,7 +60,7 @@ class Sources:
             if self._named.setdefault(id(weight.tensor), weight) is weight:
                 self._unmet[id(weight.tensor)] = weight
                 if not torch.nn.parameter.is_lazy(weight.tensor):
-                    self._index(weight)
+                    self._index(weight, self._versions.memories.find(weight.tensor))
 
     def version_of(self, operand: Operand) -> int:
         """-1 for a tensor that is only overwritten, and of which nothing is known."""
@@ -72,8 +72,8 @@ class Sources:
             return self._add_weight(weight)
         return versions.read(tensor, operand.name)
 
-    def _index(self, weight: Weight) -> None:
-        memory, layout = self._versions.memories.find(weight.tensor)
+    def _index(self, weight: Weight, place: Place) -> None:
+        memory, layout = place
         memory.parameter = weight.trained
         self._weights.setdefault(memory, {}).setdefault(layout, weight)
         if weight.trained and weight.tensor.is_leaf and weight.tensor.grad is not None:
@@ -94,23 +94,24 @@ class Sources:
         return self.parameters[id(tensor)]
 
     def _add_weight(self, weight: Weight) -> int:
-        versions, tensor = self._versions, weight.tensor
+        versions, (name, full_name, tensor, trained) = self._versions, weight
         self._unmet.pop(id(tensor), None)
-        kind, op = (Kind.PARAMETER, "Parameter") if weight.trained else (Kind.CONSTANT, "Buffer")
-        versions.memories.find(tensor)[0].parameter = weight.trained
-        entry = Entry(weight.name, op, kind, full_name=weight.full_name or None)
-        if versions.peek(tensor) >= 0:  # made, or initialised, in this very step
+        kind, op = (Kind.PARAMETER, "Parameter") if trained else (Kind.CONSTANT, "Buffer")
+        place = memory, _ = versions.memories.find(tensor)
+        indexed, memory.parameter = memory in self._weights, trained
+        entry = Entry(name, op, kind, full_name=full_name or None)
+        if memory.origin and versions.peek(tensor) >= 0:  # made, or initialised, in this very step
             entry = entry._replace(operands=(versions.read(tensor),), input_names=("data",))
-        attrs = {"requires_grad": tensor.requires_grad} if weight.trained else {}
-        version = versions.add_source(entry, tensor, attrs, lasting=True)
-        if weight.trained:
-            name = self._ledger.producer(version).name
-            weight = weight._replace(name=name, full_name=weight.full_name or name)
-            self.parameters[id(tensor)] = Parameter(weight, version)
-            self.owners[version] = name
-            self._index(weight)
-        else:
+        attrs = {"requires_grad": tensor.requires_grad} if trained else {}
+        version = versions.add_source(entry, tensor, attrs, place)
+        if not trained:
             self.carried[version] = tensor
+            return version
+        name = self.owners[version] = self._ledger.entries[-1].name
+        weight = Weight(name, full_name or name, tensor, trained)
+        self.parameters[id(tensor)] = Parameter(weight, version)
+        if not indexed:
+            self._index(weight, place)
         return version
 
     def introduce(self, tensor: torch.Tensor, role: str) -> int:
@@ -119,7 +120,7 @@ class Sources:
         weights = self._weights.get(memory, {})
         if weight := weights.get(layout) or self._named.get(id(tensor)):
             version = self._add_weight(weight)
-            memory.bind(tensor, layout, version)
+            memory.bind(tensor, layout, version)  # it may be another object than the weight
             return version
         for place, weight in weights.items():
             if overlaps(place, layout) and weight.tensor is not tensor:
@@ -135,7 +136,7 @@ class Sources:
     def _add_state(self, tensor: torch.Tensor, name: str, owner: str) -> int:
         phase = Phase.OPTIMIZER if name.startswith("optimizer/") else Phase.BACKWARD
         entry = Entry(name, "State", Kind.CONSTANT, phase)
-        version = self._versions.add_source(entry, tensor, {}, lasting=True)
+        version = self._versions.add_source(entry, tensor, {}, self._versions.memories.find(tensor))
         self.owners[version], self.carried[version] = owner, tensor
         self.training.add(version)
         return version

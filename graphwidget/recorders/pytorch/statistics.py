@@ -10,52 +10,58 @@ import torch
 from numpy.typing import NDArray
 
 from graphwidget.recorders.pytorch import device_statistics
-from graphwidget.recorders.pytorch.arrays import UNSUPPORTED, readable
+from graphwidget.recorders.pytorch.arrays import UNSUPPORTED, elements_of, is_plain, readable
 from graphwidget.recorders.pytorch.device_statistics import Pending
 from graphwidget.recorders.pytorch.moments import UNKNOWN, Moments, merge, of_zeros
 
-_PIECE = 2**18
-_ROW = 2**10  # a longer float32 sum of squares drifts
+_PIECE = 2**20
+_ROW = 2**10  # a longer float32 sum drifts
 _SMALL = 2**11  # below this, the cost of a call outweighs that of a pass
+_LARGE = 2**17
 _FITS_FLOAT32 = (torch.bool, torch.int8, torch.uint8, torch.int16)
-_NUMPY_READS = (torch.float32, torch.float64, torch.int64, torch.int32, torch.bool)
+_ONES = {np.dtype(kind): np.ones(_ROW, kind) for kind in (np.float32, np.float64)}
 
 
-# Uninitialised memory may hold signalling NaNs, and the user may have made NumPy strict.
-@np.errstate(all="ignore")
 def measure(tensor: torch.Tensor, abs_mean: bool = False) -> Moments | Pending:
-    try:
-        data = readable(tensor)
-        if data is None:
+    # Uninitialised memory may hold signalling NaNs, and the user may have made NumPy strict.
+    with np.errstate(all="ignore"):
+        usual = tensor.dtype is torch.float32 and is_plain(tensor) and tensor.is_contiguous()
+        if usual and not device_statistics.is_deferred(tensor):
+            return _measure_array(elements_of(tensor, np.float32), abs_mean)
+        try:
+            return _measure_any(tensor, abs_mean)
+        except UNSUPPORTED:
             return UNKNOWN
-        left_out = 0
-        if data.layout is not torch.strided:
-            stored = (data.coalesce() if data.is_sparse else data).values().detach()
-            data, left_out = stored, data.numel() - stored.numel()
-        if not data.numel():
-            return of_zeros(left_out)
-        flat, repeats = _flatten(data)
-        if device_statistics.is_deferred(flat):
-            pieces = flat.split(device_statistics.PIECE)
-            return Pending.launch(map(_real, pieces), repeats, left_out)
-        size = flat.numel()
-        if size <= _PIECE:
-            found = _measure_piece(flat, abs_mean)
-        else:
-            found = merge([_measure_piece(piece, abs_mean) for piece in flat.split(_PIECE)])
-    except UNSUPPORTED:
+
+
+def _measure_any(tensor: torch.Tensor, abs_mean: bool) -> Moments | Pending:
+    data = readable(tensor)
+    if data is None:
         return UNKNOWN
-    return merge([found, of_zeros(left_out)]) if left_out else found.repeated(repeats)
+    left_out = 0
+    if data.layout is not torch.strided:
+        stored = (data.coalesce() if data.is_sparse else data).values().detach()
+        data, left_out = stored, data.numel() - stored.numel()
+    if not data.numel():
+        return of_zeros(left_out)
+    flat, repeats = _flatten(data)
+    if device_statistics.is_deferred(flat):
+        return Pending.launch(map(_real, flat.split(device_statistics.PIECE)), repeats, left_out)
+    found = [of_zeros(left_out)] if left_out else []
+    for piece in map(_real, flat.split(_PIECE) if len(flat) > _PIECE else [flat]):
+        kind = np.float32 if piece.dtype is torch.float32 else np.float64
+        found.append(_measure_piece(elements_of(piece, kind), abs_mean))
+    return merge(found).repeated(repeats)
 
 
 def _flatten(data: torch.Tensor) -> tuple[torch.Tensor, int]:
     """The elements in any order, and how many times broadcasting repeats each."""
     if data.is_contiguous():
-        return (data if data.dim() == 1 else data.view(-1)), 1
+        return data.view(-1), 1
     axes = sorted(zip(data.stride(), data.shape, strict=True), reverse=True)
     stored = [(stride, size) for stride, size in axes if stride]
     flat = data.as_strided([size for _, size in stored], [stride for stride, _ in stored])
-    return flat.reshape(-1), data.numel() // flat.numel()
+    return flat.contiguous().view(-1), data.numel() // flat.numel()
 
 
 def _real(piece: torch.Tensor) -> torch.Tensor:
@@ -71,72 +77,71 @@ def _real(piece: torch.Tensor) -> torch.Tensor:
     return piece.to(device_statistics.widest_float(piece))
 
 
-def _measure_piece(piece: torch.Tensor, abs_mean: bool) -> Moments:
-    size = piece.numel()
-    if size <= _SMALL:
-        array = (piece if piece.dtype in _NUMPY_READS else _real(piece)).numpy()
-        return _measure_small(array, abs_mean)
-    piece = _real(piece)
-    bounds = torch.aminmax(piece)
-    low, high = bounds[0].item(), bounds[1].item()
-    if not (math.isfinite(low) and math.isfinite(high)):
-        return _measure_non_finite(piece.numpy(), abs_mean)
-    if low == high:
-        return Moments(low, low, low, 0.0, abs(low), 0, 0, 0, 0 if low else size, size)
-    zeros = int(np.count_nonzero(piece.numpy() == 0)) if low <= 0 <= high else 0
-    unit = _unit(max(-low, high))
-    if unit != 1:
-        piece = piece / unit
-    mean = piece.sum().item() / size
-    variance = _sum_of_squares(piece) / size - mean * mean
-    magnitude = abs(mean) if low >= 0 or high <= 0 else math.nan
-    if abs_mean and math.isnan(magnitude):
-        magnitude = piece.abs().sum().item() / size
-    if variance * 4 < mean * mean:  # the subtraction above has cancelled too many digits
-        centre = float(np.float32(mean)) if piece.dtype is torch.float32 else mean
-        centred = piece - centre
-        shift = centred.sum().item() / size
-        mean, variance = centre + shift, _sum_of_squares(centred) / size - shift * shift
-    std = math.sqrt(max(variance, 0.0))
-    magnitude = magnitude * unit if abs_mean else math.nan
-    return Moments(low, high, mean * unit, std * unit, magnitude, 0, 0, 0, zeros, size)
+def _measure_array(array: NDArray[Any], abs_mean: bool) -> Moments:
+    if len(array) <= _PIECE:
+        return _measure_piece(array, abs_mean)
+    starts = range(0, len(array), _PIECE)
+    return merge([_measure_piece(array[start : start + _PIECE], abs_mean) for start in starts])
 
 
-def _sum_of_squares(piece: torch.Tensor) -> float:
-    array = piece.numpy()
-    whole = len(array) - len(array) % _ROW
-    rows, rest = array[:whole].reshape(-1, 1, _ROW), array[whole:]
-    return float(np.matmul(rows, rows.swapaxes(1, 2)).sum(dtype=np.float64) + rest.dot(rest))
-
-
-def _unit(peak: float) -> float:
-    """A power of two to divide by, so that squares neither overflow nor underflow."""
-    return 1.0 if 1e-9 < peak < 1e15 else math.ldexp(0.5, math.frexp(peak)[1])
-
-
-def _measure_small(array: NDArray[Any], abs_mean: bool) -> Moments:
+def _measure_piece(array: NDArray[Any], abs_mean: bool) -> Moments:
     size = len(array)
-    # argmin is several times quicker than min on few elements, and finds a NaN as well.
-    low, high = float(array[array.argmin()]), float(array[array.argmax()])
+    if not size:
+        return Moments()
+    if not array.flags.aligned:  # as in a memory-mapped checkpoint; NumPy would copy it each pass
+        array = array.view(np.uint8).copy().view(array.dtype)
+    low, high = _bounds(array)
     if not (math.isfinite(low) and math.isfinite(high)):
         return _measure_non_finite(array, abs_mean)
     if low == high:
         return Moments(low, low, low, 0.0, abs(low), 0, 0, 0, 0 if low else size, size)
-    wide = array.astype(np.float64)
-    unit = _unit(max(-low, high))
-    zeros = size - int(np.count_nonzero(array)) if low <= 0 <= high else 0
-    if unit != 1:
-        wide /= unit
-    magnitude = float(np.abs(wide).sum()) / size * unit if abs_mean else math.nan
-    mean = float(np.add.reduce(wide)) / size
-    wide -= mean
-    std = math.sqrt(wide.dot(wide) / size)
-    return Moments(low, high, mean * unit, std * unit, magnitude, 0, 0, 0, zeros, size)
+    zeros = int(np.count_nonzero(array == 0)) if low <= 0 <= high else 0
+    peak, unit = max(-low, high), 1.0
+    if not 1e-9 < peak < 1e15:  # Squares would overflow or underflow. A power of two is exact.
+        unit = math.ldexp(0.5, math.frexp(peak)[1])
+        array = array / unit
+    if size <= _SMALL:
+        array = array.astype(np.float64)
+    mean, variance = _mean_and_variance(array)
+    magnitude = math.nan
+    if abs_mean:
+        magnitude = abs(mean) if low >= 0 or high <= 0 else _mean_and_variance(np.abs(array))[0]
+    # The variance is a difference, which has lost most of its digits if the mean is large.
+    if variance * (16 if array.itemsize == 4 else 1e6) < mean * mean:
+        centre = array.dtype.type(mean)
+        shift, variance = _mean_and_variance(array - centre)
+        mean = float(centre) + shift
+    std = math.sqrt(max(variance, 0.0))
+    return Moments(low, high, mean * unit, std * unit, magnitude * unit, 0, 0, 0, zeros, size)
+
+
+def _bounds(array: NDArray[Any]) -> tuple[float, float]:
+    """NaN if there is one."""
+    if len(array) < _LARGE:  # These start quicker than min and max.
+        return array.item(array.argmin()), array.item(array.argmax())
+    low, high = torch.aminmax(torch.from_numpy(array))  # one pass, on PyTorch's threads
+    return low.item(), high.item()
+
+
+def _mean_and_variance(array: NDArray[Any]) -> tuple[float, float]:
+    """Dot products by rows: BLAS is quicker than a sum, and starts no threads on so few."""
+    size, ones = len(array), _ONES[array.dtype]
+    whole = size - size % _ROW
+    total = squares = 0.0
+    if whole:
+        rows = array[:whole].reshape(-1, 1, _ROW)
+        total = float(np.add.reduce(np.matmul(rows, ones), None, np.float64))
+        squares = float(np.add.reduce(np.matmul(rows, rows.swapaxes(1, 2)), None, np.float64))
+    if whole < size:
+        rest = array[whole:]
+        total += float(rest.dot(ones[: len(rest)]))
+        squares += float(rest.dot(rest))
+    mean = total / size
+    return mean, squares / size - mean * mean
 
 
 def _measure_non_finite(array: NDArray[Any], abs_mean: bool) -> Moments:
     rest = array[np.isfinite(array)]
-    found = _measure_piece(torch.from_numpy(rest), abs_mean) if len(rest) else Moments()
     above, below = (int(np.count_nonzero(array == end)) for end in (np.inf, -np.inf))
     nans = len(array) - len(rest) - above - below
-    return found._replace(nans=nans, pos_infs=above, neg_infs=below)
+    return _measure_piece(rest, abs_mean)._replace(nans=nans, pos_infs=above, neg_infs=below)

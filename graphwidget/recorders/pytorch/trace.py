@@ -15,13 +15,13 @@ from graphwidget.graph.errors import GraphError
 from graphwidget.graph.graph import Graph
 from graphwidget.recorders.pytorch import containers
 from graphwidget.recorders.pytorch.backward import Backward
-from graphwidget.recorders.pytorch.carryover import Carryover
+from graphwidget.recorders.pytorch.carryover import Carryover, seal_of
 from graphwidget.recorders.pytorch.failures import Failures
 from graphwidget.recorders.pytorch.graphs import GraphCache
 from graphwidget.recorders.pytorch.modules import ModuleTree
 from graphwidget.recorders.pytorch.ops import Ops
 from graphwidget.recorders.pytorch.sources import Sources
-from graphwidget.recorders.pytorch.updates import Updates
+from graphwidget.recorders.pytorch.updates import Changes, Updates
 from graphwidget.recorders.pytorch.versions import Versions, Wishes
 from graphwidget.runs.step import COUNT_STATS, FLOAT_STATS, STATS, Roles, RunError, Status, Step
 
@@ -69,6 +69,8 @@ class Trace:
             self.ledger.results.append(version)
 
     def module_failed(self, error: BaseException, arguments: Mapping[str, Any]) -> None:
+        if self.failures.has_seen(error):  # in a module further in
+            return
         found = {
             name: version
             for argument, value in arguments.items()
@@ -85,12 +87,13 @@ class Trace:
         blamed = None if error is None else self.failures.blame(error)
         if not self.ledger.entries:
             return None
-        step = self.so_far(graphs)
+        changed = self.updates.changed()
+        step = self._convert(graphs, changed)
         names = step.graph.columns.names
         if error is not None:
             step.error = RunError(None if blamed is None else names[blamed], error)
-        lasting = [tensor for ref in versions.lasting if (tensor := ref()) is not None]
-        self._carryover.remember(self.ledger, names, versions.memories, lasting)
+        seals = versions.seals | {version: seal_of(tensor) for version, tensor in changed.values()}
+        self._carryover.remember(self.ledger, names, versions.memories, seals)
         return step
 
     def close(self) -> None:
@@ -98,8 +101,10 @@ class Trace:
         del self.versions.introduce
 
     def so_far(self, graphs: GraphCache) -> Step:
+        return self._convert(graphs, self.updates.changed())
+
+    def _convert(self, graphs: GraphCache, changed: Changes) -> Step:
         ledger, versions, values = self.ledger, self.versions, self.versions.values
-        changed = self.updates.changed()
         table = np.array(ledger.settle(), dtype=np.float64).reshape(len(ledger.outputs), 10)
         versions.suspects.decide()
         values.catch_up()
@@ -125,7 +130,7 @@ class Trace:
         wanted = _matching(graph, plan.keep) | (_matching(graph, plan.keep_parameters) & parameters)
         return {version for version in values.asked - values.suspected if not wanted[version]}
 
-    def _roles(self, changed: Mapping[int, int]) -> Roles:
+    def _roles(self, changed: Changes) -> Roles:
         phases = np.array([entry.phase for entry in self.ledger.entries], dtype=np.int8)
         applied, skipped = self.updates.verdict()
         return Roles(
@@ -134,7 +139,7 @@ class Trace:
             losses=list(self.backward.losses),
             gradients=dict(self.backward.gradients),
             applied=applied,
-            updates=dict(changed),
+            updates={node: version for node, (version, _) in changed.items()},
             forward_of=dict(self.backward.forward_of),
             update_skipped=skipped,
         )

@@ -16,6 +16,8 @@ from graphwidget.recorders.pytorch.versions import Versions
 SCALER_CHECK = "_amp_foreach_non_finite_check_and_unscale_"
 _MAKES_NEW_WEIGHTS = ("add", "sub", "addcdiv", "addcmul", "_foreach_add", "_foreach_sub")
 
+Changes = dict[int, tuple[int, torch.Tensor]]
+
 
 class Updates:
     def __init__(
@@ -108,15 +110,15 @@ class Updates:
         harmed = any((found := known(gradient)) and found.kinds for gradient in applied)
         return applied, bool(raised) and not harmed
 
-    def changed(self) -> dict[int, int]:
-        """The new tensor of each parameter, buffer and piece of state that was written."""
+    def changed(self) -> Changes:
+        """Each parameter, buffer and piece of state that was written: its new id, by its node."""
         versions, found = self._versions, {}
         parameters = {first: weight.tensor for weight, first in self._sources.parameters.values()}
         for first, tensor in (parameters | self._sources.carried).items():
-            memory, layout = versions.memories.find(tensor)
-            moved = (id(tensor), layout) not in memory.views
+            memory, _ = versions.memories.find(tensor)
+            moved = memory.origin is not None and memory.origin[1] != first
             if (memory.writes or moved) and versions.peek(tensor) not in (first, -1):
-                found[self._ledger.outputs[first].node] = versions.read(tensor)
+                found[self._ledger.outputs[first].node] = (versions.read(tensor), tensor)
         return found
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,10 +10,10 @@ import torch
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.naming import join
 from graphwidget.recorders.contract import Plan
-from graphwidget.recorders.pytorch.carryover import Carryover
+from graphwidget.recorders.pytorch.carryover import Carryover, seal_of
 from graphwidget.recorders.pytorch.device_statistics import Pending
 from graphwidget.recorders.pytorch.ledger import Entry, Ledger, Output
-from graphwidget.recorders.pytorch.memory import Layout, Memories, Memory, overlaps
+from graphwidget.recorders.pytorch.memory import Layout, Memories, Memory, Place, overlaps
 from graphwidget.recorders.pytorch.moments import UNKNOWN, Moments
 from graphwidget.recorders.pytorch.patterns import NamePatterns
 from graphwidget.recorders.pytorch.statistics import measure
@@ -42,7 +41,7 @@ class Versions:
         self.memories = Memories()
         self.values = Values(self.ledger, self.plan.max_bytes)
         self.suspects = Suspects(self.ledger, self.values, self.memories)
-        self.lasting: list[weakref.ref[torch.Tensor]] = []
+        self.seals: dict[int, object] = {}
         self.reused: set[int] = set()  # whose statistics date from the step before
         self._carryover = carryover
 
@@ -96,16 +95,17 @@ class Versions:
         return self.add_single(entry, tensor, stats=self.ledger.stats[source] if same else None)
 
     def add_source(
-        self, entry: Entry, tensor: torch.Tensor, attrs: dict[str, Any], *, lasting: bool = False
+        self, entry: Entry, tensor: torch.Tensor, attrs: dict[str, Any], place: Place | None = None
     ) -> int:
-        """A node for a tensor from before the step."""
-        stats = None
-        if left := self._carryover.find(*self.memories.find(tensor)):
+        """A node for a tensor from before the step. Weights and state come with their place."""
+        seal, stats = seal_of(tensor) if place else None, None
+        place = place or self.memories.find(tensor)
+        if left := self._carryover.find(*place):
             attrs["carried_from"] = left.name
-            stats = self._carryover.stats_of(left, tensor) if lasting else None
-        if lasting:
-            self.lasting.append(weakref.ref(tensor))
-        version = self.add_single(entry, tensor, attrs, stats)
+            if seal is not None and seal == left.seal:
+                stats = left.stats
+        version = self.add_single(entry, tensor, attrs, stats, place)
+        self.seals[version] = seal
         if stats is not None:
             self.reused.add(version)
         return version
@@ -116,9 +116,10 @@ class Versions:
         tensor: torch.Tensor,
         attrs: dict[str, Any] | None = None,
         stats: Moments | Pending | None = None,
+        place: Place | None = None,
     ) -> int:
         node = self.ledger.add_node(entry, attrs)
-        version = self.add_output(node, tensor, stats)
+        version = self.add_output(node, tensor, stats, place)
         if self.plan.keep_suspects:
             self.suspects.consider(node, {version: tensor}, {})
         return version
@@ -128,11 +129,12 @@ class Versions:
         node: int,
         tensor: torch.Tensor,
         stats: Moments | Pending | None = None,
+        place: Place | None = None,
         *,
         written: bool = False,
         in_flight: bool = False,
     ) -> int:
-        memory, layout = self.memories.find(tensor)
+        memory, layout = place or self.memories.find(tensor)
         if in_flight:
             stats = UNKNOWN
         elif stats is None:

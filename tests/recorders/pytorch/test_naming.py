@@ -163,6 +163,12 @@ def test_capture_works_without_gradients(mode):
     assert "x" in run.graph.upstream(run.graph.outputs[0]).index
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_module_is_captured_flat():
+    graph = captured(torch.jit.script(Net()), torch.ones(3, 4)).graph
+    assert "layers.0/up/weight" in graph.upstream(graph.outputs[0]).index
+
+
 def test_lazy_modules_get_their_parameters():
     graph = captured(nn.Sequential(nn.LazyLinear(2)), torch.ones(3, 4)).graph
     assert graph.node("0/weight").kind == "parameter"

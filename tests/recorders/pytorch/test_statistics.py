@@ -8,7 +8,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 import graphwidget as gw
-from graphwidget.recorders.pytorch import device_statistics
+from graphwidget.recorders.pytorch import device_statistics, statistics
 from graphwidget.runs.step import COUNT_STATS, FLOAT_STATS
 from tests.recorders.pytorch.models import Net, captured, recorded, train
 
@@ -69,12 +69,15 @@ HARD = {
     "strided": lambda n: torch.randn(n, 3)[1:, ::2],
     "broadcast": lambda n: torch.randn(n).relu().expand(3, n),
     "overlapping": lambda n: torch.randn(n).unfold(0, 4, 2),
+    "unaligned": lambda n: torch.frombuffer(
+        bytearray(b"." + torch.randn(n).numpy().tobytes()), dtype=torch.float32, offset=1
+    ),
     "sparse": lambda n: torch.randn(n // 4, 4).relu().to_sparse(),
     "lazily negated": lambda n: torch.randn(n, dtype=torch.complex64).add(1j).conj().imag,
 }
 
 
-@pytest.mark.parametrize("size", [40, 600_000])
+@pytest.mark.parametrize("size", [40, 1_100_000])
 @pytest.mark.parametrize("case", HARD)
 def test_hard_values_and_layouts_match_numpy(case, size, either):
     assert_matches_numpy(HARD[case](size))
@@ -135,6 +138,7 @@ def test_a_device_is_read_once_a_step_and_once_more_under_a_watch(
             return original(self, *args)
 
         monkeypatch.setattr(torch.Tensor, name, counted)
+    monkeypatch.setattr(statistics, "elements_of", None)  # the way that the host reads
     plan = {"keep_suspects": True, "before_update": lambda step: None} if watched else {}
     step = recorded(model, lambda: train(model, optimizer, x), **plan)
     assert reads == ["numpy"] * expected

@@ -269,6 +269,20 @@ def test_recomputation_is_labelled(reentrant):
         np.testing.assert_array_equal(kept, as_array(parameter.grad))
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpointed_method_is_recomputed_in_its_own_scope(reentrant):
+    class Saves(Block):
+        def forward(self, x):
+            return checkpoint(self.inner, x, use_reentrant=reentrant)
+
+        def inner(self, x):
+            return self.down(self.up(x.sin())).cos()
+
+    model, x = nn.Sequential(Saves(), Saves()), torch.ones(4, requires_grad=True)
+    graph = recorded(model, lambda: model(x).sum().backward()).graph
+    assert {"gradients/recomputed/0/sin", "gradients/recomputed/1/sin"} <= set(graph.nodes.index)
+
+
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
 def test_autocast_shows_real_dtypes_and_cached_casts(mode):
     model, x = nn.Sequential(nn.Linear(4, 2)), torch.ones(3, 4)

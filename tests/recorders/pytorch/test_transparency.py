@@ -93,6 +93,42 @@ def test_no_tensor_is_kept_alive_even_within_a_step():
         gc.enable()
 
 
+def test_a_measured_tensor_can_still_be_resized():
+    def model(x):
+        y = x + 1
+        y.untyped_storage().resize_(0)
+        return torch.cat([x, x], out=x.neg().resize_(0))
+
+    assert captured(model, torch.ones(3)).value("output").tolist() == [1] * 6
+
+
+def test_a_forked_worker_is_not_recorded():
+    class Sizes(torch.utils.data.Dataset):
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            (mode,) = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+            return torch.full((4,), float(mode.trace is None))
+
+    model = Net()
+    with gw.record(model) as run:
+        for x in torch.utils.data.DataLoader(
+            Sizes(), num_workers=1, multiprocessing_context="fork"
+        ):
+            model(x)
+    assert run.stats().loc["x:0", "min"] == 1
+
+
+def test_an_endless_step_is_refused(monkeypatch):
+    monkeypatch.setattr("graphwidget.recorders.pytorch.observer.MAX_STEP_NODES", 100)
+    model = Net()
+    with pytest.raises(gw.LimitError, match="run.steps"), gw.record(model):
+        for _ in range(100):
+            model(torch.ones(4))
+    assert nothing_is_installed()
+
+
 def test_a_finished_run_does_not_hold_the_model():
     model = Net()
     run, weight = gw.capture(model, torch.ones(3, 4)), weakref.ref(model.head.weight)
