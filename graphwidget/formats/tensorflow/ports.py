@@ -82,7 +82,7 @@ def _shapes(op: str, attrs: Mapping[str, Any], producer: int) -> list[Shape | No
         return list(map(shape_of, attrs["_output_shapes"].list.shape))
     if op in _SHAPED and "shape" in attrs and attrs["shape"].HasField("shape"):
         shape = shape_of(attrs["shape"].shape)
-        legacy = op == "Placeholder" and 0 < producer < _SCALAR_SHAPES_VERSION
+        legacy = op == "Placeholder" and producer < _SCALAR_SHAPES_VERSION
         return [None if legacy and not shape else shape]
     if op in _BRANCHING and "output_shapes" in attrs:
         return list(map(shape_of, attrs["output_shapes"].list.shape))

@@ -200,3 +200,9 @@ def test_other_encodings_and_logs_read_the_same():
 @pytest.mark.parametrize("name", ["functions.pb", "functions.pbtxt", "v1_loop.pb"])
 def test_mutated_bytes_give_a_graph_or_a_graph_error(name):
     check_mutations(FOLDER / name, "graphdef")
+
+
+@pytest.mark.parametrize(("producer", "shape"), [(0, None), (21, None), (22, ())])
+def test_an_old_placeholders_empty_shape_is_unknown(producer, shape):
+    text = node("x", "Placeholder", shape="shape {}") + f"versions {{ producer: {producer} }}"
+    assert gw.load(text).get_tensor_properties("x").shape == shape
