@@ -186,7 +186,7 @@ def _reported(found: TensorType, said: _Said) -> DeviceShape | None:
             shape,
             said.device_dims,
             said.layout or "",
-            device=rule if said.layout else said.device,
+            device=said.device or (rule if said.layout else None),
             basis="compiler",
             element_bits=dtype_bits(said.device_dtype),
         )

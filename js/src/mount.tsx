@@ -35,6 +35,11 @@ function listBoxes(surface: Surface) {
   });
 }
 
+function listChips(surface: Surface) {
+  const chips = surface.scene.peek()?.stubs ?? [];
+  return chips.map(({ text, target }) => ({ text, target: target?.box.name }));
+}
+
 export function mount(el: HTMLElement, transport: Transport, closed: AbortSignal): void {
   const { host, root } = createHost();
   const app = new App(transport, closed);
@@ -57,7 +62,7 @@ export function mount(el: HTMLElement, transport: Transport, closed: AbortSignal
     host.dataset.selected = app.traits.selected.value ?? "";
     host.dataset.boxes = String(surface.drawn.value?.boxes.length ?? 0);
   });
-  Object.assign(host, { boxes: () => listBoxes(surface) });
+  Object.assign(host, { boxes: () => listBoxes(surface), chips: () => listChips(surface) });
 
   // ipywidgets' focus() goes to `el`.
   el.tabIndex = -1;

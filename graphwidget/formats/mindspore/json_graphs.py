@@ -34,7 +34,8 @@ def _first_object(text: str) -> dict[str, Any]:
     # A log closes its braces. If some are open, the match lies inside the graph.
     if text.count("{", 0, position) > text.count("}", 0, position):
         position = text.index("{")
-    content, end = json.JSONDecoder().raw_decode(text, position)
+    # Python writes NaN and Infinity bare, and protobuf wants them as strings.
+    content, end = json.JSONDecoder(parse_constant=str).raw_decode(text, position)
     if not isinstance(content, dict):
         raise json.JSONDecodeError("Expecting an object", text, position)
     if text[end:].lstrip()[:1] in (",", "]", "}") or JSON_START.search(text, end):

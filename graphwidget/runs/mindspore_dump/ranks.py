@@ -7,9 +7,11 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import getitem
 from pathlib import Path
 
+from graphwidget.formats.loading import collector_paused
 from graphwidget.formats.mindspore import folders
 from graphwidget.formats.mindspore.containers import graphs_in_file
 from graphwidget.formats.mindspore.graph_reader import read_graphs
@@ -88,20 +90,25 @@ class RankStore(Store):
         nets = {name: path for name, path in inside.items() if self._numbered(path)}
         if len(nets) < 2:
             return next(iter(nets.values()), None)
-        if (name := self._net_name(inside.get(folders.METADATA))) in nets:
+        if (name := self._setting("data_dump.json", "common_dump_settings", "net_name")) in nets:
             return nets[name]
         raise FormatError(
             f"{self._folder.name!r} of the MindSpore dump has the networks {', '.join(nets)}, and "
             f"{folders.METADATA}/data_dump.json names none of them. Set its net_name to one."
         )
 
-    def _net_name(self, metadata: Path | None) -> str:
+    def _setting(self, file: str, *keys: str) -> str:
+        """From the metadata; empty if it is not there, since most dumps can do without."""
+        metadata = folders.entries(self._folder, self._root, folders=True).get(folders.METADATA)
         files = folders.entries(metadata, self._root, folders=False) if metadata else {}
         try:
-            settings = json.loads(decode_text(files["data_dump.json"].read_bytes()))
-            return str(settings["common_dump_settings"]["net_name"])
+            return str(reduce(getitem, keys, json.loads(decode_text(files[file].read_bytes()))))
         except (LookupError, ValueError, TypeError, RecursionError):
             return ""
+
+    @cached_property
+    def _device(self) -> str:
+        return self._setting("config.json", "device_target").lower()
 
     @cached_property
     def _flow(self) -> Dataflow:
@@ -131,16 +138,18 @@ class RankStore(Store):
 
     def step(self, number: int) -> Step:
         if (step := self._steps.get(number)) is None:
-            ran = set(self._iterations[number])
-            before = partial(self._records_at, number - 1)
-            readings = Readings(self._flow, self._records_at(number), before, ran, self.note)
-            step = DumpStep.of(number, self._graph(readings), self._training.roles(ran), readings)
-            self._steps.put(number, step)
+            with collector_paused():
+                step = self._steps.put(number, self._read_step(number))
         return step
+
+    def _read_step(self, number: int) -> Step:
+        ran, before = set(self._iterations[number]), partial(self._records_at, number - 1)
+        readings = Readings(self._flow, self._records_at(number), before, ran, self.note)
+        return DumpStep.of(number, self._graph(readings), self._training.roles(ran), readings)
 
     def _graph(self, readings: Readings) -> Graph:
         """With the shapes and formats that only the dumped files tell."""
-        types, facts = readings.types_and_facts()
+        types, facts = readings.types_and_facts(self._device)
         key = (*types.items(), *((tensor, *said.items()) for tensor, said in facts.items()))
         if (graph := self._graphs.get(key)) is not None:
             return graph

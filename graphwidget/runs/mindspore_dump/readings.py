@@ -94,7 +94,7 @@ class Readings(Mapping[int, NDArray[Any]]):
         """With these parameters as they were before their update, where that is known."""
         sources = dict(self._sources)
         for parameter in parameters:
-            del sources[parameter]
+            sources.pop(parameter, None)
             if record := self._start_of(parameter):
                 sources[parameter] = record
         other = Readings(self._flow, self._records, self._before, self._bodies, self._note, sources)
@@ -165,7 +165,9 @@ class Readings(Mapping[int, NDArray[Any]]):
                 warnings.warn(str(error), stacklevel=2)
         return self._measured[record]
 
-    def types_and_facts(self) -> tuple[dict[int, TensorType], dict[int, dict[str, Any]]]:
+    def types_and_facts(
+        self, device: str
+    ) -> tuple[dict[int, TensorType], dict[int, dict[str, Any]]]:
         """Reads only the headers of tensors with an open shape or a device's format."""
         types: dict[int, TensorType] = {}
         facts: dict[int, dict[str, Any]] = {}
@@ -179,6 +181,8 @@ class Readings(Mapping[int, NDArray[Any]]):
                 types[tensor] = TensorType(declared.dtype or stored.dtype, shape)
             if layout:
                 facts[tensor] = {"layout": layout}
+                if device in ("cpu", "gpu") and not is_blocked(layout):
+                    facts[tensor]["device"] = device
                 # With trans_flag the file has the host's shape, whatever its name says.
                 if stored and (stored.shape != declared.shape or not is_blocked(layout)):
                     facts[tensor]["device_dims"] = stored.shape

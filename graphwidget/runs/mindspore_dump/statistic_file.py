@@ -16,7 +16,7 @@ from graphwidget.runs.mindspore_dump.record import Record, Row
 from graphwidget.runs.statistics import StatsRow
 from graphwidget.runs.step import Status
 
-_HEADER = re.compile(r'op[ _]?type[" ]*?([,;\t|]) *"?op[ _]?name', re.IGNORECASE)
+_HEADER = re.compile(r'op[ _]?name[" ]*([,;\t|])|([,;\t|])[" ]*op[ _]?name', re.IGNORECASE)
 _SHAPE = re.compile(r"[(\[][0-9, ]*[)\]]")
 _MISSING = ("", "null", "none", "n/a", "na", "-", "true", "false")
 _COUNTS = ("nancount", "positiveinfcount", "negativeinfcount")
@@ -33,15 +33,16 @@ def read_statistics(path: Path, note: Callable[[str], None]) -> list[tuple[str, 
     if not text.strip():
         return []
     if not (header := _HEADER.search(text)):
-        raise FormatError(f"{what} has no header. Expected a line that starts 'Op Type,Op Name'.")
+        raise FormatError(f"{what} has no header. Expected a line with the column 'Op Name'.")
+    delimiter = header[1] or header[2]
     skipped = text.count("\n", 0, header.start())
     lines = text.split("\n")
-    table = csv.reader(lines[skipped:], delimiter=header[1], skipinitialspace=True)
+    table = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True)
     found = []
     try:
         names = [re.sub(r"[^a-z0-9]", "", name.lower()) for name in next(table)]
         for cells in table:
-            if not "".join(cells).strip() or _HEADER.search(header[1].join(cells[:3])):
+            if not "".join(cells).strip() or _HEADER.search(delimiter.join(cells)):
                 continue
             if len(cells) < len(names) and skipped + table.line_num == len(lines):
                 note(f"The last row of {what} is unfinished, and is left out.")
@@ -49,7 +50,7 @@ def read_statistics(path: Path, note: Callable[[str], None]) -> list[tuple[str, 
                 raise ValueError(f"{len(cells)} values for {len(names)} columns")
             else:
                 row = dict(zip(names, map(str.strip, cells), strict=False))
-                found.append(_read_row(row, note, decimal_comma=header[1] == ";"))
+                found.append(_read_row(row, note, decimal_comma=delimiter == ";"))
     except (csv.Error, ValueError, OverflowError) as error:
         line = skipped + table.line_num
         raise FormatError(f"{what} is damaged at line {line}: {error}. Copy it again.") from None
@@ -73,7 +74,7 @@ def _read_row(
         raise ValueError("expected input or output under IO, and a number under Slot")
     stats, found = _statistics(number, note), _type(row)
     record = Record(int(number("timestamp") or 0), None, row.get("format", ""), Row(stats, found))
-    return row["opname"], side == "output", int(slot), record
+    return row.get("opname", ""), side == "output", int(slot), record
 
 
 def _type(row: dict[str, str]) -> TensorType:

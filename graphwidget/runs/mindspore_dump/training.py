@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.tensor_type import is_float
@@ -19,9 +20,8 @@ _GRADIENT_SCOPE = re.compile(r"/[Gg]rad_?(\w+)/[^/]*$")
 class Training:
     def __init__(self, flow: Dataflow) -> None:
         self._flow, self._columns = flow, flow.columns
-        self._phases = np.zeros(len(flow.columns), dtype=np.int8)
-        self._from_backward = np.zeros(len(flow.columns), dtype=bool)
-        self._find_phases()
+        self._from_backward = [False] * len(flow.columns)
+        self._phases = self._find_phases()
         self._gradients: dict[int, int] = {}
         self._updates: dict[int, int] = {}
         self._find_updates()
@@ -51,9 +51,10 @@ class Training:
         operands = operands[:1] if self._columns.op(node) == "Depend" else operands
         return [int(self._columns.tensor_node[tensor]) for tensor in operands if tensor >= 0]
 
-    def _find_phases(self) -> None:
+    def _find_phases(self) -> NDArray[np.int8]:
         """By name, and for ops that the compiler made up, by their neighbours."""
-        columns, phases = self._columns, self._phases
+        columns = self._columns
+        phases, reached = [Phase.FORWARD] * len(columns), self._from_backward
         readers: dict[int, list[int]] = {}
         for node in self._flow.ops:
             name, producers = columns.full_names[node], self._producers(node)
@@ -62,26 +63,25 @@ class Training:
             elif "optimizer-" in name or OPTIMIZER_OP.fullmatch(columns.op(node)):
                 phases[node] = Phase.OPTIMIZER
             else:
-                phases[node] = phases[producers].max(initial=Phase.FORWARD)
-            self._from_backward[node] = (
-                phases[node] == Phase.BACKWARD or self._from_backward[producers].any()
-            )
+                phases[node] = max((phases[found] for found in producers), default=Phase.FORWARD)
+            reached[node] = phases[node] == Phase.BACKWARD or any(reached[n] for n in producers)
             for producer in producers if columns.op(node) != "UpdateState" else ():
                 readers.setdefault(producer, []).append(node)
         for node in sorted(readers, reverse=True):
-            earliest = phases[readers[node]].min()
+            earliest = min(phases[reader] for reader in readers[node])
             if columns.kind[node] == Kind.OP:
                 if not phases[node] and not columns.full_names[node].startswith("Default/"):
                     phases[node] = earliest
             elif columns.kind[node] == Kind.PARAMETER and earliest == Phase.OPTIMIZER:
                 phases[node] = earliest
+        return np.array(phases, dtype=np.int8)
 
     def _find_updates(self) -> None:
         columns, flow = self._columns, self._flow
         for parameter, writers in flow.writers.items():
             node, writer = int(columns.tensor_node[parameter]), writers[-1]
             operands = flow.data_operands(writer)
-            if operands[0] != parameter:
+            if operands[:1] != [parameter]:
                 continue
             self._updates[node] = int(columns.first_output[writer])
             size = columns.tensor_elements[parameter]

@@ -51,3 +51,10 @@ def test_a_format_in_a_file_name_reaches_device_shapes(healthy, translated, basi
     np.testing.assert_array_equal(run.value(RELU), array)
     assert run.stats().loc[RELU, "zero_count"] == (array == 0).sum()
     assert run.graph_at(0).device_shapes().loc[RELU, "wasted_bytes"] == 0
+
+
+def test_a_plain_format_belongs_to_the_device_that_wrote_the_dump(healthy):
+    (path,) = files(healthy, 1, "ReLU.*output")
+    path.rename(path.with_name(path.name.replace("DefaultFormat", "NHWC")))
+    row = gw.load_run(healthy).device_shapes().loc[RELU]
+    assert (row["layout"], row["device"], row["wasted_bytes"]) == ("NHWC", "cpu", 0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def test_statistics_alone_give_history_and_a_diagnosis(faulty, columns):
     assert stats.loc["fc1.weight:0", "status"] == "stats_only"
     assert stats.loc[["fc1.weight:0"], "std"].isna().all()
     assert stats.loc[["fc1.weight:0"], "mean"].isna().all() == (columns == NEW)
-    with pytest.raises(gw.ValueNotKeptError):
+    with pytest.raises(gw.ValueNotKeptError, match="saved_data"):
         run.value(LOSS)
     assert (run.why().step, run.why().op) == (2, "Log")
     assert any("at least one" in note for note in run.notes) == (columns == NEW)
@@ -61,6 +62,7 @@ SPELLINGS = {
     "utf-16 and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "log and blank lines": lambda text: ("dumping\n\n" + text.replace("\n", "\n\n")).encode(),
     "semicolons": lambda text: text.replace(",", ";").replace(".", ",").encode("utf-8-sig"),
+    "columns swapped": lambda text: re.sub(r"(?m)^([^,]*),([^,]*)", r"\2,\1", text).encode(),
     "header repeated": lambda text: (text + text.partition("\n")[0] + "\n").encode(),
     "unfinished row": lambda text: (text + "Add,Default_Add-op0,0,0").encode(),
 }
