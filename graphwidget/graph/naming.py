@@ -96,7 +96,7 @@ def _tidy_paths(paths: list[str], ops: list[str]) -> list[str]:
 
 def _make_unique(names: list[str], scopes: dict[str, int]) -> list[str]:
     present = set(names)
-    if len(present) == len(names) and present.isdisjoint(scopes):
+    if len(present) == len(names) and scopes.keys().isdisjoint(present):
         return names
     spare = UniqueNames(present, scopes)
     seen: set[str] = set()

@@ -25,9 +25,10 @@ def move_uses(space: Workspace, old: int, new: int, spared: Iterable[int] = ()) 
     spared = set(spared)
     for reader in space.readers(old):
         if reader not in spared:
-            for slot, tensor in enumerate(space.operands[reader]):
-                if tensor == old:
-                    space.connect(reader, slot, new)
+            operands, slot = space.operands[reader], -1
+            for _ in range(operands.count(old)):
+                slot = operands.index(old, slot + 1)
+                space.connect(reader, slot, new)
     for number in space.returning(old):
         body = space.draft.bodies[number]
         if body.owner not in spared:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from graphwidget.formats.loading import collector_paused
 from graphwidget.graph.draft import ABSENT, KIND_NAMES, Kind
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
@@ -42,7 +43,8 @@ class GraphEditor:
 
     def __init__(self, graph: Graph, *, sub_scope: str = "", prefix: str = "") -> None:
         self.graph, self.sub_scope, self.prefix = graph, sub_scope, prefix
-        self._space = Workspace(graph.columns)
+        with collector_paused():
+            self._space = Workspace(graph.columns)
         self._refs = References(self._space, graph.lookup)
         self._dialect = dialect_of(graph.columns)
         self._named_after: dict[str, list[int]] = {}
@@ -281,7 +283,8 @@ class GraphEditor:
 
     def finish(self) -> Graph:
         """Raises InvalidArgumentError for a dangling input or a new cycle; editing may go on."""
-        return Graph(finish(self._space, self._dialect))
+        with collector_paused():
+            return Graph(finish(self._space, self._dialect))
 
 
 def _names(names: Iterable[str]) -> list[str]:

@@ -19,6 +19,10 @@ class Retyper:
 
     def retype(self, dialect: Dialect) -> None:
         space, types = self.space, self.draft.tensor_types
+        bodies = zip(space.draft.bodies, space.columns.bodies, strict=False)
+        same_results = all(now.outputs == was.outputs for now, was in bodies)
+        if same_results and not (space.edits or space.retyped or space.rewired()):
+            return  # nodes were only removed
         before = list(types)
         self._forget(
             {node for node in space.retyped if node not in space.removed and self._is_stale(node)}
@@ -29,7 +33,7 @@ class Retyper:
             for tensor, number in self.tensors.items()
             if number >= 0 and before[number].shape is not None and before[number] != types[number]
         }
-        changed.update(node for node in self.order if self._operand_types_changed(node))
+        changed.update(filter(self._operand_types_changed, space.rewired() - space.removed))
         if changed:
             self._forget(self._downstream(changed))
             dialect.infer_types(self.draft)

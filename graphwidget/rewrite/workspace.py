@@ -117,6 +117,9 @@ class Workspace:
         operands[slot] = tensor
         self._later_readers[tensor].append(node)
 
+    def rewired(self) -> set[int]:
+        return {node for nodes in self._later_readers.values() for node in nodes}
+
     def readers(self, tensor: int) -> list[int]:
         first = self.columns.users[tensor] if tensor < self.columns.tensor_count else []
         candidates = dict.fromkeys([*first, *self._later_readers.get(tensor, ())])

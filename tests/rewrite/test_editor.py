@@ -248,6 +248,14 @@ def test_shapes_follow_an_edit_and_stale_declarations_go(tmp_path):
     assert save_and_run(editor.finish(), tmp_path, {"x": X})["y"].shape == (1, 6)
 
 
+def test_shapes_follow_when_uses_move_to_another_constant_of_the_same_type():
+    model = parse("""g (float[2, 3] x) => (y) <int64[2] a = {3, 2}, int64[2] b = {1, 6}> {
+        y = Reshape(x, a) }""")
+    editor = gw.load(model).edit()
+    editor.replace_uses("a", "b")
+    assert editor.finish().get_tensor_properties("y").shape == (1, 6)
+
+
 def test_a_shape_that_an_edit_puts_in_doubt_becomes_unknown():
     model = parse("""g (float[2] x, float[3] z) => (float[2] y) <float[2] h> {
         ["own"] h = a.Mystery(x)  ["neg"] y = Neg(h) }""")

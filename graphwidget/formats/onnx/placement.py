@@ -105,7 +105,8 @@ class Placer:
         draft = self._draft
         loose = []
         for node in reversed(strays):
-            made_up = exported and _MADE_UP_NODE.fullmatch(draft.full_names[node])
+            name = draft.full_names[node]
+            made_up = exported and (name == draft.ops[node] or _MADE_UP_NODE.fullmatch(name))
             if self._carries(node) or (made_up and draft.kinds[node] == Kind.CONSTANT):
                 loose.append((node, True))
             elif made_up:

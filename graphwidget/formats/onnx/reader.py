@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from itertools import chain, repeat
 
@@ -29,6 +30,8 @@ from graphwidget.graph.tensor_type import UNKNOWN, TensorType
 
 UNDEFINED_OP = "Undefined"
 _MISSING = -2
+# ONNX Runtime names a fused node `block/Mul/LayerNormFusion/`, but `Mul` is no scope.
+_FUSED = re.compile(r"(?<=\w)/(\w{1,40}Fusion)/")
 
 
 def read_source(source: Source) -> Columns:
@@ -194,7 +197,9 @@ class _Reader:
         strays = [node for node, path in enumerate(paths, site.first_op) if "/" not in path]
         if 0 < len(strays) < len(paths):
             self.strays.append((site, strays, any(path[:1] == "/" for path in paths)))
-        paths = [path.lstrip("/") for path in paths]
+        if "Fusion/" in "".join(paths):
+            paths = [_FUSED.sub(r"_\1", path) for path in paths]
+        paths = [path.strip("/") for path in paths]
         if body.owner >= 0:
             self.exported_paths.update(enumerate(paths, site.first_op))
             owner = self.exported_paths.get(body.owner, draft.paths[body.owner])

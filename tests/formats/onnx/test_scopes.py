@@ -65,6 +65,17 @@ def test_a_made_up_node_joins_a_scope_only_if_all_around_it_is_there():
     assert (found["Abs_7"], found["mine"]) == ("Abs_7", "mine")
 
 
+def test_nodes_that_onnx_runtime_fused_stay_in_their_layer():
+    found = names("""g (float[1] x) => (y) <float[1] "a.norm.weight" = {1}> {
+        ["/a/norm/Mul/LayerNormFusion/"] p = LayerNormalization(x, "a.norm.weight")
+        ["Gelu"] q = com.microsoft.Gelu(p)
+        ["/a/out/Neg"] y = Neg(q)
+    }""")
+    assert list(found.values())[1:] == [
+        "a/norm/Mul_LayerNormFusion", "a/Gelu", "a/out/Neg", "a/norm/weight",
+    ]  # fmt: skip
+
+
 def test_a_body_does_not_repeat_the_scope_of_its_owner():
     found = names("""g (bool c, float[1] x) => (y) { ["/a/If"] y = If(c) <
         then_branch = t () => (p) { ["/a/Neg"] p = Neg(x) },
