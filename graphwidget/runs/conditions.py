@@ -118,9 +118,12 @@ def _checked(key: str, value: Any) -> float:
         if not flag:
             raise InvalidArgumentError(f"equal_nan is True or False; got {value!r}.")
         return bool(value)
-    if flag or not isinstance(value, Real) or not abs(value) <= float(np.finfo("f8").max):
-        raise InvalidArgumentError(f"{key} must be a finite number; got {value!r}.")
-    number = float(value)
+    try:
+        number = float(value) if isinstance(value, Real) and not flag else math.nan
+    except OverflowError:
+        number = math.inf
+    if not math.isfinite(number):
+        raise InvalidArgumentError(f"{key} must be a finite number; got {value!r:.80}.")
     if "percentage" in key and not 0 <= number <= 100:
         raise InvalidArgumentError(f"{key} must be from 0 to 100; got {value!r}.")
     if key == "max_min_lt" and number <= 0:

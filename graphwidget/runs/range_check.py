@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,12 +36,11 @@ def range_check(run: Run, dtype: Any) -> pd.DataFrame:
         )
     if not run.step_numbers:
         raise ValueNotKeptError("Not checked: the run has no recorded step.")
-    table = None
-    for rows in _per_graph(run, limit):
-        table = rows if table is None else pd.concat([table, rows])
-        table = table.sort_values("peak", ascending=False, kind="stable")
-        table = table[~table.index.duplicated()]
-    assert table is not None
+    stretches = _per_graph(run, limit)
+    table = next(stretches).sort_values("peak", ascending=False, kind="stable")
+    for rows in stretches:
+        table = pd.concat([table, rows]).sort_values("peak", ascending=False, kind="stable")
+        table = table[~table.index.duplicated()].copy()
     peak = table["peak"].to_numpy()
     with np.errstate(divide="ignore"):
         table.insert(5, "headroom", limit / peak)
@@ -61,7 +61,7 @@ def _rounds_up(dtype: str | None) -> float:
     return largest + float(2.0 ** np.floor(np.log2(largest))) * float(info.eps) / 2
 
 
-def _per_graph(run: Run, limit: float) -> Any:
+def _per_graph(run: Run, limit: float) -> Iterator[pd.DataFrame]:
     """A table for each stretch of steps that share a graph."""
     first: Step | None = None
     peaks, steps, masks = np.zeros(0), np.zeros(0, dtype=np.int64), np.zeros(0, dtype=bool)
@@ -90,7 +90,9 @@ def _peaks(step: Step) -> NDArray[np.float64]:
     return peak
 
 
-def _rows(step: Step, peaks: NDArray[Any], steps: NDArray[Any], masks: NDArray[Any]) -> Any:
+def _rows(
+    step: Step, peaks: NDArray[Any], steps: NDArray[Any], masks: NDArray[Any]
+) -> pd.DataFrame:
     columns = step.graph.columns
     floats = np.array([found.dtype is None or is_float(found.dtype) for found in columns.types])
     tensors = np.flatnonzero(floats[columns.type_code])

@@ -31,7 +31,7 @@ def bounds(
     if statistic == "range_percentage":
         start, end = settings["range_start_inclusive"], settings["range_end_inclusive"]
         outside = (high < start) | (low > end) | (sizes == 0)
-        return 100.0 * ((low >= start) & (high <= end)), 100.0 * ~outside
+        return np.where((low >= start) & (high <= end), 100.0, 0), np.where(outside, 0, 100.0)
     if statistic == "zero_percentage":
         known = (rows["zero_count"] >= 0) & (sizes >= 0)
         exact = np.where(known, 100.0 * rows["zero_count"] / np.maximum(sizes, 1), np.nan)

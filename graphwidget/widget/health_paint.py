@@ -34,7 +34,8 @@ def health_paint(diagnosis: Diagnosis, step: Step) -> Paint:
     harm = next((s for s in diagnosis.stages if s.evidence.step.number == step.number), None)
     if harm is None and diagnosis.step is not None and step.number > diagnosis.step:
         harm = find_harm(step)
-    findings = survey(step, harm, optimizer_seen=False)
+    known = step.number == diagnosis.harm_step
+    findings = diagnosis.findings if known else survey(step, harm, optimizer_seen=False)
     notes = {}
     for finding in findings.warnings:
         node = int(columns.tensor_node[finding.tensor])

@@ -171,6 +171,9 @@ class Evidence:
         """Elements of these kinds, or of any; 0 when not measured."""
         return sum(max(int(self.counts[tensor, bad]), 0) for bad in kinds or Bad)
 
+    def all_nan(self, tensor: int) -> bool:
+        return bool(0 < self.counts[tensor, 0] == self.columns.tensor_elements[tensor])
+
     def size(self, tensor: int) -> int:
         return int(self.columns.tensor_elements[tensor])
 

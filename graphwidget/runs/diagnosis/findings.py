@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from graphwidget.runs.diagnosis.evidence import Bad, Evidence, Op, State
 from graphwidget.runs.diagnosis.harm import Harm, exposed, gradients_withheld, loss_is_scaled
 from graphwidget.runs.diagnosis.inheritance import read_operands
-from graphwidget.runs.diagnosis.op_families import Family, family_of, op_key
+from graphwidget.runs.diagnosis.op_families import SELECTING, Family, family_of, op_key
 from graphwidget.runs.diagnosis.origins import Origin, Standing
 from graphwidget.runs.diagnosis.trace import Suspects, Trace
 from graphwidget.runs.step import Phase, Step
@@ -20,7 +22,6 @@ UNINITIALISED = "uninitialised memory"
 SKIPPED = "step skipped by GradScaler"
 NOT_APPLIED = "gradient not applied"
 DISCARDED = "discarded"
-_DISCARDING = (Family.MOVE, Family.OVERWRITE, Family.CHOOSE, Family.LOSS)
 _SATURATING = ("tanh", "sigmoid", "logistic", "erf", "atan", "relu", "exp", "thresholdbackward")
 
 
@@ -72,69 +73,71 @@ def collapsed_norms(step: Step) -> list[int]:
 def survey(step: Step, harm: Harm | None, optimizer_seen: bool) -> Findings:
     evidence = Evidence(step) if harm is None else harm.evidence
     suspects, trace = _everything(evidence)
-    groups, findings = exposed(step), Findings()
-    reaching = Trace(suspects, suspects.states(t for group in groups.values() for t in group))
-    withheld = gradients_withheld(evidence, optimizer_seen)
     readers: dict[State, list[State]] = {}
     for state, feeds in trace.feeds.items():
         for operand in feeds:
             readers.setdefault(operand, []).append(state)
-    harmful = {state.tensor for state in harm.chain} if harm else set()
-    for state, origin in trace.origins.items():
-        if _just_a_number(evidence, origin) and state in readers:
-            continue
-        blamed = harm is not None and harm.origin.tensor in (origin.tensor, state.tensor)
-        if origin.standing > Standing.FILLER and evidence.measured(state.tensor) and not blamed:
-            detail = f"{evidence.count(state.tensor, state.bad):,} × {state.bad.text}"
-            findings.ignored.append(Finding(state.tensor, origin.tensor, DELIBERATE, detail))
+    findings = Findings(ignored=_deliberate(trace, harm))
+    upstream: set[State] = set()
     if harm:
-        spread = _descendants(readers, suspects.states([harm.origin.tensor]), harm.chain[0])
-        findings.inheriting = harmful | {
+        own = [harm.chain[0], *suspects.states([harm.origin.tensor])]
+        upstream = set(_reach(trace.feeds, own))
+        findings.inheriting = {state.tensor for state in harm.chain} | {
             state.tensor
-            for state in spread
+            for state in _reach(readers, own)
             if state in trace.origins and trace.origins[state].standing <= Standing.FILLER
         }
-    for state, origin in trace.started.items():
-        if origin.standing > Standing.FILLER or state.tensor in findings.inheriting:
-            continue
-        if evidence.is_state(state.tensor):  # listed at the step that made it
-            continue
-        if _just_a_number(evidence, origin) and state in readers:
-            continue
-        if harm and _phase(evidence, origin) > _phase(evidence, harm.origin):
-            continue  # what goes wrong after the harm says nothing
-        spread = _descendants(readers, [state], state)
-        if not any(evidence.measured(other.tensor) for other in spread):
-            continue
+    others = {
+        state: origin
+        for state, origin in trace.started.items()
+        if origin.standing <= Standing.FILLER and state.tensor not in findings.inheriting
+        if not evidence.is_state(state.tensor)  # that was listed at the step that made it
+        if not (_just_a_number(evidence, origin) and state in readers)
+        # What goes wrong in a pass after the harm says nothing.
+        if harm is None or _phase(evidence, origin) <= _phase(evidence, harm.origin)
+    }
+    reaching = cache(lambda: Trace(suspects, suspects.states(chain(*exposed(step).values()))))
+    withheld = gradients_withheld(evidence, optimizer_seen)
+    for state, origin in others.items():
         if origin.uninitialised:
-            findings.ignored.append(_finding(origin, UNINITIALISED, "it was never used"))
-        elif withheld and (state in reaching.started or _phase(evidence, origin) > Phase.FORWARD):
+            if evidence.measured(state.tensor):
+                findings.ignored.append(_finding(origin, UNINITIALISED, "it was never used"))
+        elif withheld and (_phase(evidence, origin) > Phase.FORWARD or state in reaching().started):
             if harm is None:
                 _note_withheld(evidence, origin, findings)
-        elif harm and state in reaching.started:
-            if not any(other.tensor == harm.origin.tensor for other in spread):
+        elif harm and state in reaching().started:
+            if state not in upstream:
                 findings.warnings.append(_finding(origin, "another origin", "it does harm too"))
         else:
-            _note_vanished(evidence, origin, spread, findings)
+            _note_vanished(evidence, origin, _reach(readers, [state]), findings)
     for tensor in collapsed_norms(step):
         detail = "its variance overflowed inside the kernel, so its result is finite but wrong"
         findings.warnings.append(Finding(tensor, tensor, "absorbed overflow", detail))
     return findings
 
 
+def _deliberate(trace: Trace, harm: Harm | None) -> list[Finding]:
+    evidence, blamed = trace.evidence, -1 if harm is None else harm.origin.tensor
+    return [
+        Finding(tensor, origin.tensor, DELIBERATE, f"{evidence.count(tensor, bad):,} × {bad.text}")
+        for (tensor, bad), origin in trace.origins.items()
+        if origin.standing > Standing.FILLER and evidence.measured(tensor)
+        if blamed not in (origin.tensor, tensor)
+        if not (_just_a_number(evidence, origin) and evidence.columns.users[tensor])
+    ]
+
+
 def _finding(origin: Origin, reason: str, outcome: str) -> Finding:
     return Finding(origin.tensor, origin.tensor, reason, f"{origin.cause.action}; {outcome}")
 
 
-def _descendants(
-    readers: dict[State, list[State]], starts: list[State], first: State
-) -> list[State]:
-    queue = list(dict.fromkeys([first, *starts]))
-    seen = set(queue)
+def _reach(neighbours: dict[State, list[State]], starts: list[State]) -> list[State]:
+    queue, seen = list(dict.fromkeys(starts)), set(starts)
     for state in queue:
-        fresh = [reader for reader in dict.fromkeys(readers.get(state, ())) if reader not in seen]
-        seen.update(fresh)
-        queue += fresh
+        for other in neighbours.get(state, ()):
+            if other not in seen:
+                seen.add(other)
+                queue.append(other)
     return queue
 
 
@@ -157,7 +160,7 @@ def _note_withheld(evidence: Evidence, origin: Origin, findings: Findings) -> No
 
 def _loses_nothing(op: Op) -> bool:
     """Whether an overflow that ends at this op gives the result that the true value would."""
-    return op.family in _DISCARDING or op.key in _SATURATING
+    return op.family in SELECTING or op.key in _SATURATING
 
 
 def _note_vanished(

@@ -46,7 +46,7 @@ class Investigation:
             stages,
             history=history,
             checked_steps=self._checked,
-            inheriting=self._findings.inheriting,
+            findings=self._findings,
             ignored=self._ignored,
             warnings=self._warnings,
         )

@@ -21,7 +21,7 @@ def moved_from(
     if op.key in ("cat", "concat", "concatenate"):
         shapes = [evidence.shape(tensor) or () for tensor in op.operands[:position]]
         start = sum(other[axis] for other in shapes if len(other) == len(shape))
-        return wanted[_along(axis, len(shape), slice(start, start + shape[axis]))]
+        return np.asarray(wanted[_along(axis, len(shape), slice(start, start + shape[axis]))])
     if op.key == "stack":
         return np.asarray(wanted.take(position, axis))
     if position > 0:
@@ -84,7 +84,8 @@ def _index(
     if not given or any(value is None for value in given):
         return None
     if op.key == "slice":
-        starts, ends, axes, steps = [*given, None, None][:4]
+        starts, ends = given[:2]
+        axes, steps = [*given[2:], None, None][:2]
         index = [slice(None)] * rank
         for at, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
             step = 1 if steps is None else int(steps[at])

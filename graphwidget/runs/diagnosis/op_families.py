@@ -113,6 +113,8 @@ ELEMENTWISE = frozenset(
 CARRYING = frozenset(
     {Family.RESHAPE, Family.CAST, Family.MOVE, Family.OVERWRITE, Family.CHOOSE, Family.CLAMP}
 )
+# These may leave some elements of an operand unread.
+SELECTING = frozenset({Family.MOVE, Family.OVERWRITE, Family.CHOOSE, Family.LOSS})
 
 # Operands whose values do not reach the result.
 UNREAD_OPERANDS = {

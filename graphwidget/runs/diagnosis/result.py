@@ -11,6 +11,7 @@ from graphwidget.graph import tables
 from graphwidget.graph.display import Showable
 from graphwidget.runs.diagnosis import wording
 from graphwidget.runs.diagnosis.evidence import Bad
+from graphwidget.runs.diagnosis.findings import Findings
 from graphwidget.runs.diagnosis.harm import Harm
 from graphwidget.runs.diagnosis.ledger import Ledger
 from graphwidget.runs.diagnosis.masks import masked_rows
@@ -40,11 +41,12 @@ class Diagnosis(Showable):
         *,
         history: str,
         checked_steps: int,
-        inheriting: set[int],
+        findings: Findings,
         ignored: Ledger,
         warnings: Ledger,
     ) -> None:
-        self.run, self.stages, self.inheriting = run, stages, inheriting
+        self.run, self.stages = run, stages
+        self.findings = findings  # of the step with the harm
         self.ignored_ledger, self.warning_ledger = ignored, warnings
         self.found, self.checked = bool(stages), checked_steps > 0
         self.process_rank = run.process_ranks[0]

@@ -12,7 +12,7 @@ from graphwidget.graph.draft import Kind
 from graphwidget.runs.diagnosis import origins
 from graphwidget.runs.diagnosis.evidence import Bad, Evidence, Op, Positions, State
 from graphwidget.runs.diagnosis.inheritance import Lead, leads, read_operands
-from graphwidget.runs.diagnosis.op_families import ADDEND, CARRYING, ELEMENTWISE, Family
+from graphwidget.runs.diagnosis.op_families import ADDEND, CARRYING, ELEMENTWISE, SELECTING, Family
 from graphwidget.runs.diagnosis.origins import Origin, Standing
 from graphwidget.runs.diagnosis.positions import chosen, sources_of
 from graphwidget.runs.step import Status
@@ -130,6 +130,8 @@ class Trace:
     def _explain(self, state: State, wanted: Positions | None) -> None:
         evidence, op = self.evidence, self.evidence.op(state.tensor)
         self.feeds[state] = []
+        if wanted is None and self._flooded(op, state):
+            return
         own = evidence.positions(state) if self._exact else None
         left, shape = own if wanted is None else wanted, evidence.shape(state.tensor)
         if left is None and self._exact and shape is not None:
@@ -162,6 +164,18 @@ class Trace:
                 exactly = True  # there are more bad results than the operands can explain
                 self.guessed = True
         self._note_birth(op, state, offered, exactly=exactly)
+
+    def _flooded(self, op: Op, state: State) -> bool:
+        """The short way for most of a failed step: nothing but NaN, from nothing but NaN."""
+        evidence = self.evidence
+        if op.family in SELECTING or not evidence.all_nan(state.tensor):
+            return False
+        operands = [op.operands[position] for position in read_operands(evidence, op)]
+        if not any(map(evidence.all_nan, operands)):
+            return False
+        self.feeds[state] = [State(t, Bad.NAN) for t in operands if evidence.count(t, Bad.NAN)]
+        self._wanted.update(dict.fromkeys(self.feeds[state]))
+        return True
 
     def _note_birth(self, op: Op, state: State, offered: bool, *, exactly: bool) -> None:
         evidence = self.evidence

@@ -80,7 +80,7 @@ def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
         if positions is not None and positions.ndim:
             found = np.flatnonzero(positions.reshape(len(positions), -1).any(axis=1))
             rows = f" in {_listed([str(row) for row in found.tolist()], 'batch row')}"
-        return ["input ", link, f" {action}{rows}"]
+        return ["" if link.text == "input" else "input ", link, f" {action}{rows}"]
     if origin.cause.name == "parameter":
         noun = "parameter " if evidence.columns.kind[node] == Kind.PARAMETER else ""
         return [noun, link, f" {action}{history}"]
