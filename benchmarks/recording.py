@@ -20,13 +20,14 @@ def seconds(work):
     return time.perf_counter() - start
 
 
-def costs(model, work, rounds, **options):
+def costs(model, work, rounds, *, alternate=True, **options):
     """Seconds for a plain step, then for the first and a typical recorded one over that.
 
-    Plain and recorded steps take turns, so that both meet the same load on the machine.
+    Plain and recorded steps take turns, to meet the same load on the machine. Training steps
+    cannot: an update between recorded steps has every weight measured again.
     """
     work()
-    plain, recorded = [], []
+    plain, recorded = [seconds(work) for _ in range(2)], []
     with gw.record(model, **options) as run:
 
         def step():
@@ -35,11 +36,12 @@ def costs(model, work, rounds, **options):
 
         for _ in range(WARM_UP + rounds):
             recorded.append(seconds(step))
-            plain.append(seconds(work))
+            if alternate:
+                plain.append(seconds(work))
+    plain += [seconds(work) for _ in range(2)]
     assert not len(run.hits)
-    ratios = [a / b for a, b in zip(recorded[WARM_UP:], plain[WARM_UP:], strict=True)]
     typical = statistics.median(plain)
-    return typical, recorded[0] / typical, statistics.median(ratios)
+    return typical, recorded[0] / typical, statistics.median(recorded[WARM_UP:]) / typical
 
 
 def torchlens_cost(model, x, plain):
@@ -84,8 +86,8 @@ def main():
         vision = costs(resnet, partial(resnet, image), 15)
         skipped = costs(resnet, partial(resnet, image), 41, every=1_000)
     gpt2.train()
-    training = costs(gpt2, train, 3)
-    watching = costs(gpt2, train, 3, watch="nan")
+    training = costs(gpt2, train, 3, alternate=False)
+    watching = costs(gpt2, train, 3, alternate=False, watch="nan")
     gpt2.eval()
     meta = meta_capture_seconds()
     with torch.no_grad():  # last, because TorchLens leaves PyTorch's functions wrapped

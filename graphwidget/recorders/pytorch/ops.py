@@ -39,11 +39,9 @@ class Call:
     attrs: dict[str, Any]
     site: Site
     sequence: int
+    reads: list[tuple[Operand, int]]  # the operands whose data is used, with their versions
     owner: str | None = None
     backups: dict[int, torch.Tensor] = field(default_factory=dict)
-
-    def reads(self) -> list[tuple[Operand, int]]:
-        return [pair for pair in zip(self.operands, self.versions, strict=True) if pair[0].read]
 
 
 class Ops:
@@ -69,7 +67,8 @@ class Ops:
             if schema.op == "lift_fresh":
                 operands = []
             found = list(map(self._sources.version_of, operands))
-            call = Call(schema, operands, found, attrs, site, sequence)
+            reads = [pair for pair in zip(operands, found, strict=True) if pair[0].read]
+            call = Call(schema, operands, found, attrs, site, sequence, reads)
             if not in_backward and (update := self._updates.scope_of(schema.op, operands, found)):
                 call.site, call.owner = Site(Phase.OPTIMIZER, update[0], site.location), update[1]
             calls.append(call)
@@ -82,7 +81,7 @@ class Ops:
         for tensor in written:
             versions.values.catch_up(versions.memories.find(tensor)[0])
         if written and versions.plan.keep_suspects:
-            reads = call.reads()
+            reads = call.reads
             call.backups = versions.suspects.back_up(
                 call.schema.op,
                 {operand.name: version for operand, version in reads},
@@ -103,14 +102,14 @@ class Ops:
                 self._finish(call, results[index :: len(calls)])
 
     def add_node(self, call: Call) -> int:
-        site, reads = call.site, call.reads()
+        site, reads = call.site, call.reads
         entry = Entry(
             join(site.scope, call.schema.op),
             call.schema.op,
             Kind.OP,
             site.phase,
-            tuple(version for _, version in reads),
-            tuple(operand.name for operand, _ in reads),
+            tuple([version for _, version in reads]),
+            tuple([operand.name for operand, _ in reads]),
             site.location,
         )
         if len(reads) < len(call.operands):
@@ -148,7 +147,7 @@ class Ops:
         if call.site.phase is Phase.OPTIMIZER:
             self._note_update(call, made)
         if versions.plan.keep_suspects:
-            operands = {v: o.tensor for o, v in call.reads() if intact and not o.written}
+            operands = {v: o.tensor for o, v in call.reads if intact and not o.written}
             versions.suspects.consider(node, operands | made, call.backups)
 
     def _changes_nothing(self, call: Call, results: list[torch.Tensor]) -> bool:
@@ -173,7 +172,7 @@ class Ops:
         if call.schema.op in REARRANGING and call.schema.op != "expand":
             versions.reused.update(made)
         elif any((found := ledger.known(version)) and found.kinds for version in made):
-            for operand, version in call.reads():
+            for operand, version in call.reads:
                 if version in versions.reused and not operand.written:
                     versions.measure_again(version, operand.tensor)
 
@@ -193,7 +192,7 @@ class Ops:
             (operand.tensor, call.backups[version])
             for call in calls
             if call.backups
-            for operand, version in call.reads()
+            for operand, version in call.reads
             if version in call.backups and versions.memories.find(operand.tensor)[0].parameter
             if (old := known(version)) and (new := known(versions.peek(operand.tensor)))
             if new.kinds and not old.kinds

@@ -32,6 +32,7 @@ _NORMS = _names(
     batch_norm_gather_stats_with_counts"""
 )
 _QUERIES = _names("dim size stride numel is_contiguous is_same_size")  # asked of subclasses
+_SCALARS = (int, float, bool)
 _PER_ELEMENT = ("_foreach_", "_amp_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad")
 _COLLECTIVES = ("c10d", "_c10d_functional")
 
@@ -118,7 +119,9 @@ def _sort(schema: Schema, given: dict[str, Any], written: frozenset[str]) -> Arg
     for name, value in given.items():
         if isinstance(value, torch.Tensor):
             operands.append(Operand(name, value, name not in schema.unread, name in written))
-        elif isinstance(value, list | tuple) and (tensors := tensors_in(value)):
+        elif type(value) in _SCALARS:
+            attrs[name] = value
+        elif isinstance(value, (list, tuple)) and (tensors := tensors_in(value)):
             read, writes = name not in schema.unread, name in written
             operands += [Operand(name, tensor, read, writes) for tensor in tensors]
             if len(tensors) < len(value):  # x[:, rows] has [None, rows]

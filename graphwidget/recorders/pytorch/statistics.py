@@ -19,10 +19,13 @@ _ROW = 2**10  # a longer float32 sum drifts
 _SMALL = 2**11  # below this, the cost of a call outweighs that of a pass
 _LARGE = 2**17
 _FITS_FLOAT32 = (torch.bool, torch.int8, torch.uint8, torch.int16)
+_EMPTY = Moments()
 _ONES = {np.dtype(kind): np.ones(_ROW, kind) for kind in (np.float32, np.float64)}
 
 
 def measure(tensor: torch.Tensor, abs_mean: bool = False) -> Moments | Pending:
+    if not tensor.numel():
+        return UNKNOWN if tensor.is_meta else _EMPTY
     # Uninitialised memory may hold signalling NaNs, and the user may have made NumPy strict.
     with np.errstate(all="ignore"):
         usual = tensor.dtype is torch.float32 and is_plain(tensor) and tensor.is_contiguous()

@@ -99,9 +99,11 @@ class Versions:
     ) -> int:
         """A node for a tensor from before the step. Weights and state come with their place."""
         seal, stats = seal_of(tensor) if place else None, None
+        untouched = f"{entry.name}:0" if place else None
         place = place or self.memories.find(tensor)
         if left := self._carryover.find(*place):
-            attrs["carried_from"] = left.name
+            if left.name != untouched:
+                attrs["carried_from"] = left.name
             if seal is not None and seal == left.seal:
                 stats = left.stats
         version = self.add_single(entry, tensor, attrs, stats, place)

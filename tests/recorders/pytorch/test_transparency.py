@@ -1,5 +1,8 @@
 import copy
 import gc
+import inspect
+import itertools
+import sys
 import threading
 import tracemalloc
 import warnings
@@ -64,6 +67,34 @@ def test_no_hook_remains_after_an_exception_or_an_interrupt(error):
         for x in run.steps([torch.ones(1, 4)]):
             model(x)
     assert nothing_is_installed()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_interrupt_anywhere_in_the_recorder_leaves_pytorch_as_it_was():
+    model = nn.Linear(4, 2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    excluded, held = torch._C._dispatch_tls_local_exclude_set(), []
+
+    def interrupt_at(number):
+        calls = itertools.count()
+
+        def profile(frame, event, argument):
+            # Python drops an exception that is raised while a generator is being closed.
+            ours = "recorders.pytorch" in frame.f_globals["__name__"]
+            ours = ours and not frame.f_code.co_flags & inspect.CO_GENERATOR
+            if ours and event == "call" and next(calls) == number:
+                raise KeyboardInterrupt
+
+        return profile
+
+    for number in range(0, 1_500, 37):
+        with pytest.raises(KeyboardInterrupt) as raised, gw.record(model, watch="nan") as run:
+            sys.setprofile(interrupt_at(number))
+            for x in run.steps(torch.ones(9, 3, 4)):
+                train(model, optimizer, x)
+        held.append(raised)  # as a notebook holds the last traceback
+        assert nothing_is_installed()
+        assert torch._C._dispatch_tls_local_exclude_set() == excluded
 
 
 def test_nothing_is_installed_in_a_skipped_step_and_nothing_on_the_model_ever():
