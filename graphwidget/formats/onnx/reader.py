@@ -128,9 +128,12 @@ class _Reader:
         proto, types, find = site.proto, self.draft.tensor_types, site.tensors.get
         ends = chain(proto.output, proto.input) if isinstance(proto, GraphProto) else ()
         bulk = encoded_types(self.details.value_info) if site.body == 0 else ()
-        known = self.types
+        known, names, tensor = self.types, self.draft.tensor_names, first_stored
         for info in chain(bulk, map(encoded_type, chain(proto.value_info, ends))):
-            tensor, found = find(info.name, ABSENT), known[info.type]
+            name, found = info.name, known[info.type]
+            # They mostly come in the tensors' order, and a guess is cheaper than a look-up.
+            follows = 0 < tensor + 1 < first_stored and names[tensor + 1] == name
+            tensor = tensor + 1 if follows else find(name, ABSENT)
             if 0 <= tensor < first_stored and found is not UNKNOWN:
                 types[tensor] = found
 
