@@ -11,7 +11,7 @@ ENVIRONMENT := $(VENV)/.installed
 NODE_MODULES := js/node_modules/.package-lock.json
 BENCHMARKS ?= $(basename $(notdir $(wildcard benchmarks/[a-z]*.py)))
 
-.PHONY: lab test check check-python check-js pytest bench fuzz format bundle browser constraints
+.PHONY: lab test check check-python check-js pytest bench fuzz screenshots format bundle browser constraints
 
 lab: bundle
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) notebooks/quickstart.ipynb
@@ -43,6 +43,9 @@ bench: browser bundle
 fuzz: $(ENVIRONMENT)
 	$(BIN)/pip install --quiet --constraint constraints.txt atheris
 	$(BIN)/python -m fuzz $(FUZZ_ARGS)
+
+screenshots: browser bundle
+	$(BIN)/python -m docs.screenshots
 
 format: $(NODE_MODULES)
 	$(BIN)/ruff check --fix-only

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,9 @@ def elapsed_time_shown(label: str) -> Iterator[None]:
         # Plain text: a notebook bar made on this thread could land under another cell.
         from tqdm import tqdm
 
-        with tqdm(desc=label, bar_format="{desc} {elapsed}", leave=False) as clock:
+        # A notebook paints stderr red, even once the line is blank again.
+        stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+        with tqdm(desc=label, bar_format="{desc} {elapsed}", leave=False, file=stream) as clock:
             while not done.wait(_TICK_SECONDS):
                 clock.refresh()
 

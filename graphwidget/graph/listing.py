@@ -11,6 +11,7 @@ from graphwidget.graph import tables
 from graphwidget.graph.adjacency import Ints, ints
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
+from graphwidget.graph.grouping.node_tokens import node_tokens
 from graphwidget.graph.hierarchy import Hierarchy, ScopeKind
 from graphwidget.graph.naming import last_segment
 from graphwidget.graph.node_tree import NodeTree
@@ -68,9 +69,10 @@ class Listing:
 
     @cached_property
     def first_op(self) -> Ints:
-        # Files list weights ahead of all ops, in no useful order.
-        count = len(self._columns)
-        ops = np.where(self._columns.kind == Kind.OP, np.arange(count), count)
+        # Files list weights, and copies of them, ahead of the real work and in no useful order.
+        columns, count = self._columns, len(self._columns)
+        works = (columns.kind == Kind.OP) & ~node_tokens(columns).minor
+        ops = np.where(works, np.arange(count), count)
         first = self._hierarchy.roll_up(ops, np.minimum, count)
         return np.where(first < count, first, self._hierarchy.first_node)
 

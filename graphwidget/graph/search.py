@@ -58,7 +58,10 @@ class Searcher:
         scopes &= (columns.hierarchy.owner < 0) & (op is None and category is None)
         scopes[0] = False
         if op is not None:
-            nodes &= columns.ops.among({o.lower() for o in ([op] if isinstance(op, str) else op)})
+            ops = list(op) if isinstance(op, Iterable) and not isinstance(op, str) else [op]
+            if not all(isinstance(each, str) for each in ops):
+                raise InvalidArgumentError(f"op is an op type or a list of them; got {op!r}.")
+            nodes &= columns.ops.among(set(map(str.lower, ops)))
         if category is not None:
             nodes &= category_mask(columns, category)
         return Matches(np.flatnonzero(nodes), np.flatnonzero(scopes))

@@ -16,10 +16,10 @@ from graphwidget.widget import queries, snapshot
 from graphwidget.widget.bundle import bundle_text
 from graphwidget.widget.features import all_features
 from graphwidget.widget.html import summary_html, write_html
-from graphwidget.widget.measures import BY_OP
+from graphwidget.widget.measures import BY_OP, series_title
 from graphwidget.widget.picture.first_screen import first_expanded
 from graphwidget.widget.requests import answer
-from graphwidget.widget.traits import TRAIT_NAMES, WidgetTraits
+from graphwidget.widget.traits import TRAIT_NAMES, USER_COLOR, WidgetTraits
 from graphwidget.widget.view import View
 
 if TYPE_CHECKING:
@@ -130,7 +130,12 @@ class GraphWidget(WidgetTraits):
             self._answers = snapshot.pack_answers(view, snapshot.NOTEBOOK)
         self._paint = snapshot.pack_paint(view, self._sent_scopes)
         measures = [[name, measure.label] for name, measure in view.measures().items()]
+        if not isinstance(view.color, str):
+            self._user_color = view.color
+        if self._user_color is not None:
+            measures.append([USER_COLOR, series_title(self._user_color)])
         self._info = {
+            "applied": self.get_state(_VIEW_TRAITS),
             "revision": self._info.get("revision", 0) + 1,
             "measures": [[BY_OP, "op kind"], *measures],
             "hasRun": view.run is not None,

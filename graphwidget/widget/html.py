@@ -62,6 +62,8 @@ def write_html(view: View, traits: Json, path: str | os.PathLike[str], *, values
         data=json.dumps({"bundle": bundle_text(), "traits": traits}).replace("<", "\\u003c"),
     )
     target = Path(path).expanduser()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save the page in.")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".graphwidget-") as folder:
         written = Path(folder) / "page.html"
         written.write_text(page, encoding="utf-8", errors="replace")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +16,7 @@ from graphwidget.graph.graph import Graph
 from graphwidget.widget.paint import Category, Measure, Paint, Tone, per_node
 
 BY_OP = "op"  # the default, which the browser paints by itself
+_OUR_FRAMES = ("graphwidget.", "traitlets.", "ipywidgets.", "contextlib")
 _TONES: tuple[Tone, ...] = ("blue", "amber", "green", "pink", "teal", "purple", "red")
 
 
@@ -67,21 +69,33 @@ def user_paint(graph: Graph, given: Any, *, warn: bool) -> Paint:
         else:
             by_node[place.node] = max(value, by_node.get(place.node, value)) if numeric else value
     if unmatched and warn:
-        warnings.warn(_unmatched_message(unmatched, len(pairs)), stacklevel=2)
+        warnings.warn(_unmatched_message(unmatched, len(pairs)), stacklevel=_users_level())
 
     values = np.full(len(columns), None, dtype=object)
     for scope, value in sorted(by_scope, key=lambda pair: columns.hierarchy.depth[pair[0]]):
         values[columns.hierarchy.members(scope)] = value if numeric else str(value)
     for node, value in by_node.items():
         values[node] = value if numeric else str(value)
-    title = str(getattr(given, "name", None) or "Value")
+    title = series_title(given)
     if numeric:
         return Paint(title, values.astype(np.float64))
     return _by_label(title, values.tolist())
 
 
+def series_title(given: Any) -> str:
+    return str(getattr(given, "name", None) or "Value")
+
+
 def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _users_level() -> int:
+    """How many frames lie between the caller and the line that set the trait."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OUR_FRAMES):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 def _unmatched_message(unmatched: list[Any], total: int) -> str:

@@ -26,12 +26,13 @@ def history(picture: Picture, name: str, depth: int) -> pd.DataFrame:
 
 
 def listing(picture: Picture, name: str) -> pd.DataFrame:
-    """A scope's children; for a plain node, those of the scope it is in."""
+    """A scope's children; for a plain node, those of the scope that it is drawn in."""
     place = picture.place(name)
+    if place.scope < 0:
+        name = picture.ancestors(place)[-1]
     if is_display_only(picture, name):
-        return picture.listing.table(picture.listing.children(place.scope))
-    graph = picture.graph
-    return graph.list_nodes(name if place.scope >= 0 else graph.node(name).scope)
+        return picture.listing.table(picture.listing.children(picture.place(name).scope))
+    return picture.graph.list_nodes(name)
 
 
 def search(picture: Picture, query: str) -> Matches:

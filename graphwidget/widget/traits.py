@@ -37,20 +37,26 @@ def _color_to_json(color: Any, _widget: object) -> str:
 
 
 def _color_from_json(name: Any, widget: WidgetTraits) -> Any:
-    return widget.color if name == USER_COLOR else name
+    return widget._user_color if name == USER_COLOR else name
+
+
+class _Checked(traitlets.Any):
+    """Any value, but None too goes through the validator."""
+
+    allow_none = False
 
 
 class WidgetTraits(anywidget.AnyWidget):
     selected = traitlets.Unicode(None, allow_none=True).tag(sync=True)
-    expanded: Any = traitlets.Any().tag(sync=True)
+    expanded: Any = _Checked().tag(sync=True)
     scope = traitlets.Unicode("").tag(sync=True)
     query = traitlets.Unicode("").tag(sync=True)
     trace = traitlets.Unicode("none").tag(sync=True)
-    depth = traitlets.Any(0).tag(sync=True)
+    depth = _Checked(0).tag(sync=True)
     step = traitlets.CInt(None, allow_none=True).tag(sync=True)
     process_rank = traitlets.CInt(None, allow_none=True).tag(sync=True)
     simplify = traitlets.Bool(True).tag(sync=True)
-    color = traitlets.Any(BY_OP).tag(sync=True, to_json=_color_to_json, from_json=_color_from_json)
+    color = _Checked(BY_OP).tag(sync=True, to_json=_color_to_json, from_json=_color_from_json)
     device = traitlets.Unicode(None, allow_none=True).tag(sync=True)
     theme = traitlets.Unicode("auto").tag(sync=True)
     height = traitlets.Int(720).tag(sync=True)
@@ -63,6 +69,7 @@ class WidgetTraits(anywidget.AnyWidget):
     _reveals = traitlets.Int(0).tag(sync=True)
 
     _open_view: View | None = None
+    _user_color: Any = None  # the last Series or dict, which the browser may choose again
 
     @property
     def _view(self) -> View:

@@ -1,7 +1,7 @@
 /** One view of one widget: everything that its panels and canvas share. */
 
 import { batch, computed, effect, signal } from "@preact/signals";
-import { Client, messageOf } from "./data/client.ts";
+import { Client, messageOf, PATIENCE_MS } from "./data/client.ts";
 import { Pages, Paint } from "./data/pages.ts";
 import { Navigation } from "./navigation.ts";
 import type { FoldOptions } from "./picture/fold.ts";
@@ -40,6 +40,10 @@ export class App {
     }),
   );
 
+  /** The kernel owes an answer, or has not yet acted on a trait. */
+  readonly waiting = computed(() => this.client.overdue.value > 0 || this.unapplied.value);
+  private readonly unapplied = signal(false);
+
   constructor(
     transport: Transport,
     readonly signal: AbortSignal,
@@ -49,6 +53,7 @@ export class App {
     this.client = new Client(transport, this.traits);
     this.navigation = new Navigation(this);
     this.followKernel();
+    if (!transport.offline) this.watchUnapplied();
   }
 
   /** Runs now and whenever a signal that it read changes, until the view closes. */
@@ -73,6 +78,21 @@ export class App {
 
   report(error: unknown): void {
     this.state.problem.value = messageOf(error);
+  }
+
+  private watchUnapplied(): void {
+    let timer: ReturnType<typeof setTimeout> | undefined;
+    this.watch(() => {
+      const { applied } = this.traits._info.value;
+      const names = Object.keys(applied) as (keyof typeof applied)[];
+      const behind = names.filter((name) => this.traits[name].value !== applied[name]).length > 0;
+      clearTimeout(timer);
+      if (behind)
+        timer = setTimeout(() => {
+          this.unapplied.value = true;
+        }, PATIENCE_MS);
+      else this.unapplied.value = false;
+    });
   }
 
   private followKernel(): void {

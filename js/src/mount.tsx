@@ -13,7 +13,7 @@ import type { Transport } from "./transport.ts";
 
 function stateOf(app: App, stage: Stage, surface: Surface): string {
   if (app.broken.value || stage.failed.value) return "error";
-  if (app.client.overdue.value > 0) return "waiting";
+  if (app.waiting.value) return "waiting";
   const drawn = surface.drawn.value;
   return drawn && drawn === stage.take.value?.scene && !stage.behind.value ? "ready" : "loading";
 }

@@ -98,7 +98,9 @@ export class Navigation {
     if (scope === this.app.traits.scope.peek()) return;
     this.remember();
     this.app.pages.peek()?.forgive(scope);
-    this.move({ scope }, { kind: "start" });
+    // The panels would go on describing a selection that is no longer on the canvas.
+    const inside = this.app.selectedPath.peek().includes(scope);
+    this.move(inside ? { scope } : { scope, selected: null }, { kind: "start" });
   }
 
   up(): void {

@@ -1,6 +1,6 @@
 /** What the kernel sends. graphwidget/widget/ is the other end. */
 
-export type Role = "stored" | "derived" | "shape" | "quantise";
+export type Role = "stored" | "derived" | "shape" | "relay" | "bookkeeping";
 export type Trace = "none" | "inputs" | "outputs" | "both";
 export type Tone =
   "none" | "red" | "amber" | "green" | "blue" | "purple" | "teal" | "pink" | "grey";
@@ -39,6 +39,7 @@ export interface ScopeItem {
   label?: string;
   /** It stands for a run of identical scopes: first, last, count. */
   span?: [string, string, number];
+  ofNamedScopes?: boolean;
   /** The widget grouped it to bound a page; the graph has no such scope. */
   displayOnly?: boolean;
   /** Its only real op. */
@@ -84,6 +85,8 @@ export interface Page {
   name: string;
   items: Item[];
   wires: Wire[];
+  /** It lies in the backward pass or the optimizer. */
+  training?: boolean;
 }
 
 export interface Snapshot {
@@ -138,6 +141,8 @@ export interface PaintSnapshot {
 export interface Info {
   /** Goes up whenever answers may have changed. */
   revision: number;
+  /** The traits that only the kernel can act on, as it last did. */
+  applied: Pick<TraitValues, "color" | "step" | "process_rank" | "device">;
   measures: [name: string, label: string][];
   hasRun: boolean;
   features: Record<string, unknown>;

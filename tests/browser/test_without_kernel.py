@@ -110,3 +110,15 @@ def test_markup_stays_text_in_the_widget_its_exports_and_copied_python(show, ope
     svg = ElementTree.fromstring(files["SVG"])
     assert {element.tag.split("}")[1] for element in svg} == {"rect", "path", "text"}
     assert any(text.endswith("<!--<script>") for text in svg.itertext())
+
+
+def test_a_colour_that_the_kernel_has_yet_to_apply_shows_as_waiting(show):
+    widget = small_graph().show(color={"square": 5.0})
+    page = show(widget)
+    with page.kernel.paused():
+        page.get_by_label("Colour").select_option("device")
+        expect(host(page)).to_have_attribute("data-state", "waiting")
+    expect(page.locator(".legend")).to_contain_text("gpu:0")
+    page.get_by_label("Colour").select_option(label="Colour: Value")
+    page.kernel.wait_until(lambda: widget.color == {"square": 5.0})
+    ready(page)

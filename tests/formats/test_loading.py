@@ -60,6 +60,7 @@ def test_long_work_shows_a_clock_and_short_work_nothing(monkeypatch):
             return super().write(text)
 
     monkeypatch.setattr("sys.stderr", Terminal())
+    monkeypatch.setattr("sys.stdout", Terminal())
     monkeypatch.setattr(progress, "QUIET_SECONDS", 600)
     with progress.elapsed_time_shown("Reading"):
         pass

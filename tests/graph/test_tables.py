@@ -115,3 +115,12 @@ def test_the_summary_says_what_the_graph_is():
     text = repr(small_graph())
     assert "7 nodes, 5 ops, 8 parameters" in text
     assert "float32 batch × 4" in text
+
+
+def test_copies_of_weights_at_the_head_of_a_file_do_not_reorder_scopes():
+    b = gw.GraphBuilder("g")
+    x, w = b.add("x", "Data", kind="input"), b.add("w", "Parameter", kind="parameter")
+    copies = {i: b.add(f"layer.{i}/Identity", "Identity", [w]) for i in (1, 0)}
+    for i in (0, 1):
+        x = b.add(f"layer.{i}/Mul", "Mul", [x, copies[i]])
+    assert list(b.build().list_nodes().index) == ["x", "w", "layer.0", "layer.1"]

@@ -50,6 +50,8 @@ def test_tables_follow_the_selection_or_else_the_scope(widget):
         ("selected", "nothing"),
         ("expanded", ["square"]),
         ("expanded", "block"),
+        ("expanded", None),
+        ("depth", None),
         ("scope", "nothing"),
         ("depth", -1),
         ("trace", "sideways"),

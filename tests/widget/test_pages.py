@@ -53,8 +53,8 @@ def test_plumbing_gets_a_role_and_data_does_not():
         "t": "derived",
         "shape": "shape",
         "size": "shape",
-        "q": "quantise",
-        "dq": "quantise",
+        "q": "relay",
+        "dq": "relay",
     }
     lines = {wire["node"]: wire["line"] for wire in page["wires"] if "line" in wire}
     assert lines == {"w": "w 2×2", "t": "w 2×2", "axis": "1"}

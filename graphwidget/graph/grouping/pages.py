@@ -21,6 +21,7 @@ CHUNK_LENGTH = 50
 _MOST_COPIES = 240
 _COMFORTABLE_BOXES = 40
 _SMALLEST_PART = 8
+_TINY_SCOPE = 4  # nodes, as in an XLA reduce with its body
 _MOST_LANDMARKS = 20
 
 
@@ -86,6 +87,8 @@ def _parts(cuts: list[int]) -> list[Piece]:
 def _landmarks(lineup: Lineup, repeats: list[Repeat]) -> list[int]:
     """The scopes to keep in sight, since their names say more than a group's would."""
     single = lineup.is_scope.copy()
+    if single.sum() > _MOST_LANDMARKS:
+        single &= lineup.size > _TINY_SCOPE
     for repeat in repeats:
         single[repeat.cuts[0] : repeat.cuts[-1]] = False
     scopes: list[int] = np.flatnonzero(single).tolist()

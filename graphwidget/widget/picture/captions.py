@@ -97,6 +97,10 @@ class Captions:
 
 
 def _element_text(element: object) -> str:
+    if isinstance(element, bytes):
+        element = element[:24].decode(errors="replace")
+    if isinstance(element, str):
+        return repr(element[:24])
     # The largest int64 is how exporters write "to the end".
     long = isinstance(element, int) and abs(element) >= 10**12
     return f"{element:.4g}" if long or isinstance(element, float) else str(element)[:24]

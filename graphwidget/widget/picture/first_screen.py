@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from itertools import groupby
 
+import numpy as np
+
 from graphwidget.graph.hierarchy import ScopeKind
 from graphwidget.graph.lookup import Place
 from graphwidget.graph.naming import last_segment
@@ -14,11 +16,12 @@ from graphwidget.widget.picture.roles import Role
 _TOO_FEW = 1  # box, which says nothing however much it holds
 _COMFORTABLE = 12  # boxes
 _DOMINANT = 0.3  # of all drawn nodes
+_FEW_WIRES = 4
 _MOST_OPENED = 12
 
 
 def _boxes(picture: Picture, scope: int) -> tuple[int, int, list[int]]:
-    """About how many boxes of work a page draws, its stacks, and its scopes outside of those."""
+    """About how many boxes of work a page draws, the nodes in its stacks, and its other scopes."""
     drawn, hierarchy = picture.captions.drawn_counts, picture.hierarchy
 
     def is_work(place: Place) -> bool:
@@ -34,17 +37,22 @@ def _boxes(picture: Picture, scope: int) -> tuple[int, int, list[int]]:
 
     runs = [list(run) for _, run in groupby(filter(is_work, picture.items(scope)), likeness)]
     alone = [run[0].scope for run in runs if len(run) == 1 and run[0].scope >= 0]
-    return len(runs), sum(len(run) > 1 for run in runs), alone
+    return (
+        len(runs),
+        sum(int(drawn[run[0].scope]) * len(run) for run in runs if len(run) > 1),
+        alone,
+    )
 
 
 def first_expanded(picture: Picture, root: int) -> list[str]:
-    drawn, hierarchy = picture.captions.drawn_counts, picture.hierarchy
+    hierarchy = picture.hierarchy
     if root == 0 and (main := next(iter(picture.graph_scopes), None)):
         place = picture.place(main)
         return [*picture.ancestors(place), main, *first_expanded(picture, place.scope)]
     boxes, stacks, closed = _boxes(picture, root)
-    machinery = [child for child in hierarchy.children[root] if _is_machinery(picture, child)]
-    work = drawn[root] - drawn[machinery].sum()
+    is_model = (picture.roles == Role.DRAWN) & ~picture.training[hierarchy.home]
+    drawn = hierarchy.roll_up(is_model.astype(np.int32), np.add)
+    work = drawn[root]
     opened: list[str] = []
     while closed and len(opened) < _MOST_OPENED:
         scope = max(closed, key=drawn.__getitem__)
@@ -54,12 +62,19 @@ def first_expanded(picture: Picture, root: int) -> list[str]:
         inner, inner_stacks, nested = _boxes(picture, scope)
         # A scope that holds nearly all hides the model, and one that holds its layers explains it.
         needed = boxes <= _TOO_FEW or (not stacks and drawn[scope] > 0.8 * work)
-        room = _COMFORTABLE * (2 if inner_stacks and not stacks else 1)
-        if needed or inner == 1 or boxes + inner - 1 <= room:
+        room = _COMFORTABLE * (2 if 2 * inner_stacks > drawn[scope] and not stacks else 1)
+        fits = boxes + inner - 1 <= room and _wires_into(picture, scope) <= _FEW_WIRES
+        if needed or inner == 1 or fits:
             opened.append(hierarchy.names[scope])
             boxes, stacks = boxes + inner - 1, stacks + inner_stacks
             closed += nested
     return opened
+
+
+def _wires_into(picture: Picture, scope: int) -> int:
+    marks = np.array(picture.borders.entering[scope], dtype=np.int64)
+    sources = picture.borders.producer[marks[marks & 1 == 0] >> 1]
+    return int(np.count_nonzero(picture.roles[sources] == Role.DRAWN))
 
 
 def _is_machinery(picture: Picture, scope: int) -> bool:

@@ -110,6 +110,7 @@ class Picture:
                 for node, child in places
             ],
             "wires": wires,
+            "training": bool(self.training[scope]),
         }
 
     def _mark_saved(self, scope: int, places: list[Place], wires: list[Json]) -> None:
@@ -198,6 +199,10 @@ class Picture:
             item["label"] = hierarchy.labels[scope]
         if scope in hierarchy.spans:
             item["span"] = hierarchy.spans[scope]
+            member = scope
+            while member in hierarchy.spans and hierarchy.children[member]:
+                member = hierarchy.children[member][0]
+            item["ofNamedScopes"] = bool(hierarchy.kind[member] != ScopeKind.INFERRED)
         if (
             hierarchy is not self.columns.hierarchy
             and item["name"] not in self.columns.hierarchy.index

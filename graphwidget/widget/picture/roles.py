@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from enum import IntEnum
 
 import numpy as np
@@ -11,6 +12,7 @@ from graphwidget.graph.adjacency import Ints, distinct
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.hierarchy import Hierarchy
+from graphwidget.graph.naming import last_segment
 from graphwidget.widget.picture.families import plain_op
 
 
@@ -19,7 +21,8 @@ class Role(IntEnum):
     STORED = 1  # a weight or constant: a line in its consumer
     DERIVED = 2  # a stored value that is only cast, transposed or the like
     SHAPE = 3  # arithmetic on shapes
-    QUANTISE = 4  # half of a quantise and dequantise pair
+    RELAY = 4  # half of a quantise and dequantise pair, or a pick from a tuple: part of an edge
+    BOOKKEEPING = 5  # orders side effects
 
 
 _SHAPE_READERS = "shape shapen size rank symsize symnumel tensorshape getdimensionsize"
@@ -32,7 +35,8 @@ _PASSES_ON = """identity t transpose permute cast tocopy convert reshape view un
 _SPREADS = "broadcast broadcastindim constantofshape fill"
 _QUANTISERS = "quantizelinear quantize quantizev2 quantizepertensor quantizeperchannel"
 _DEQUANTISERS = "dequantizelinear dequantize dequantizepertensor dequantizeperchannel"
-_TRAINING = ("gradients", "optimizer")
+_PICKS = "tuplegetitem gettupleelement"
+_TRAINING = re.compile(r"gradients|optimizer(-.*)?", re.IGNORECASE)
 _LONGEST_CHAIN = 64
 _SMALL = 64  # elements; larger integer tensors are data
 
@@ -45,9 +49,7 @@ def ops_among(columns: Columns, plain_names: str) -> NDArray[np.bool_]:
 
 def training_scopes(hierarchy: Hierarchy) -> NDArray[np.bool_]:
     """The backward pass and the optimizer, which read nearly everything in the model."""
-    found = np.array(
-        [name[-10:].lower().rpartition("/")[2] in _TRAINING for name in hierarchy.names]
-    )
+    found = np.array([bool(_TRAINING.fullmatch(last_segment(name))) for name in hierarchy.names])
     for level in hierarchy.levels[1:]:
         found[level] |= found[hierarchy.parent[level]]
     return found
@@ -69,6 +71,15 @@ def node_roles(columns: Columns) -> Ints:
     roles[ops_among(columns, _SHAPE_READERS) & foldable] = Role.SHAPE
     _spread(columns, roles, shape_math, Role.SHAPE)
     _mark_quantise_pairs(columns, roles, foldable)
+    used = np.zeros(len(columns), dtype=bool)
+    used[columns.tensor_node[columns.data_edges[0]]] = True
+    free = foldable & used & (roles == Role.DRAWN)
+    roles[ops_among(columns, _PICKS) & free] = Role.RELAY
+    # A tuple that only goes into another, or orders side effects, says nothing about the model.
+    tensors, readers = columns.data_edges
+    packs, orders = ops_among(columns, "maketuple"), ops_among(columns, "updatestate")
+    packs[columns.tensor_node[tensors[~(packs | orders)[readers]]]] = False
+    roles[(packs | orders) & free] = Role.BOOKKEEPING
     return roles
 
 
@@ -108,4 +119,4 @@ def _mark_quantise_pairs(columns: Columns, roles: Ints, foldable: NDArray[np.boo
     sources = columns.tensor_node[tensors]
     quantisers[sources[~dequantisers[readers]]] = False
     paired = quantisers[sources]
-    roles[distinct(np.append(sources[paired], readers[paired]))] = Role.QUANTISE
+    roles[distinct(np.append(sources[paired], readers[paired]))] = Role.RELAY

@@ -2,6 +2,7 @@
 
 import type { Point, Rect } from "../layout/types.ts";
 import { CHEVRON_WIDTH, ROW_HEIGHT, STACK_DEPTH, TITLE_HEIGHT } from "../picture/boxes.ts";
+import type { Link } from "../picture/links.ts";
 import type { Ruler } from "../picture/ruler.ts";
 import { type Edge, overlaps, type Placed, type Scene } from "../picture/scene.ts";
 import type { Legend } from "../protocol.ts";
@@ -112,15 +113,15 @@ export class Painter {
     }
     layers.forEach((layer, index) => {
       const style = styles[index];
-      for (const dashed of [false, true]) {
-        const lines = layer.filter((edge) => (edge.link.wires[0].control ?? false) === dashed);
-        const points = lines.map((edge) =>
-          edge.arrow && this.detailed ? shortened(edge.points) : edge.points,
-        );
-        this.pen.lines(points, this.detailed ? 7 : 0, {
-          ...style,
-          dashed: dashed && this.detailed,
-        });
+      // A link's routes repeat their trunk, which would darken if they were stroked one by one.
+      const routes = new Map<Link, Point[][]>();
+      for (const { link, points, arrow } of layer) {
+        const line = arrow && this.detailed ? shortened(points) : points;
+        if (!routes.get(link)?.push(line)) routes.set(link, [line]);
+      }
+      for (const [link, lines] of routes) {
+        const dashed = link.wires[0].control && this.detailed;
+        this.pen.lines(lines, this.detailed ? 7 : 0, { ...style, dashed });
       }
       if (!this.detailed) return;
       const heads = layer

@@ -75,16 +75,14 @@ export class CanvasPen implements Pen {
 
   lines(lines: Point[][], radius: number, style: Style): void {
     this.prepare(style);
-    // Without a GPU, many small paths are drawn much faster than one that spans the canvas.
-    for (const points of lines) {
-      this.context.beginPath();
-      traceLine(this.context, points, radius);
-      this.context.stroke();
-    }
+    this.context.beginPath();
+    for (const points of lines) traceLine(this.context, points, radius);
+    this.context.stroke();
   }
 
   polygons(polygons: Point[][], style: Style): void {
     this.prepare(style);
+    // Without a GPU, many small paths are drawn much faster than one that spans the canvas.
     for (const points of polygons) {
       this.context.beginPath();
       traceLine(this.context, points, 0);

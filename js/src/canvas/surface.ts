@@ -35,7 +35,7 @@ export class Surface {
         ruler: this.stage.ruler,
         emphasis: emphasise(scene, app.selectedPath.value, this.matches.value, this.trace.value),
         selectedName: app.traits.selected.value,
-        paint: app.paint.value,
+        paint: this.paint,
       }
     );
   });
@@ -46,6 +46,7 @@ export class Surface {
     return hit.kind === "edge" ? hit.edge : hit.placed;
   });
   private readonly zoom = zoom<HTMLCanvasElement, unknown>();
+  private paint: Take["paint"] = null;
   private carriedOut: Intent | null = null;
   /** Nobody has moved the camera since the first view, so a resize may choose it again. */
   private untouched = false;
@@ -95,7 +96,7 @@ export class Surface {
     this.moveTo({ x: x - dx, y: y - dy, k });
   }
 
-  private present({ scene, intent }: Take, size: Size): void {
+  private present({ scene, paint, intent }: Take, size: Size): void {
     const before = this.scene.peek();
     const fresh = intent === this.carriedOut ? null : intent;
     this.carriedOut = intent ?? this.carriedOut;
@@ -103,6 +104,7 @@ export class Surface {
       if (this.untouched) this.start(scene, size);
       return;
     }
+    this.paint = paint;
     this.scene.value = scene;
     this.hover.value = null;
     this.zoom.scaleExtent([Math.min(0.1, fitAll(scene, size).k / 2), 4]);

@@ -6,7 +6,7 @@ import type { Traits } from "../state.ts";
 import { type Answer, type Transport, unpack } from "../transport.ts";
 
 // Quicker answers should not make "waiting" flicker.
-const PATIENCE_MS = 250;
+export const PATIENCE_MS = 250;
 
 export function answerKey(kind: string, params: Params): string {
   return JSON.stringify([kind, ...Object.entries(params).sort(([a], [b]) => (a < b ? -1 : 1))]);

@@ -125,7 +125,8 @@ export function localSearch(pages: Pages, query: string): Local<Matches> | undef
     }
   }
   const data = { matches: matches.slice(0, MOST_MATCHES), total: matches.length };
-  return { data, exact: pages.snapshot.whole };
+  // Python's regex syntax is richer than JavaScript's.
+  return { data, exact: pages.snapshot.whole && !regex };
 }
 
 export function localListing(page: Page): Local<TableData> {

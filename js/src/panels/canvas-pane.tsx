@@ -62,7 +62,7 @@ function Tooltip({ surface }: { surface: Surface }) {
 function Status({ app, surface }: Props) {
   const snapshot = app.pages.value?.snapshot;
   let text = "";
-  if (app.client.overdue.value > 0) text = "Waiting for the kernel…";
+  if (app.waiting.value) text = "Waiting for the kernel…";
   else if (snapshot?.nodeCount === 0) text = "No nodes to show";
   else if (!surface.scene.value) text = "Drawing…";
   else if (snapshot && app.client.offline && snapshot.sentCount < snapshot.nodeCount) {

@@ -21,7 +21,7 @@ function Scale({ legend }: { legend: Legend }) {
 }
 
 export function ColourLegend({ app, surface }: { app: App; surface: Surface }) {
-  const legend = app.paint.value?.legend;
+  const legend = surface.look.value?.paint?.legend;
   const { tones } = paletteFor(app.state.dark.value);
   const shown = new Set<string | undefined>(
     surface.scene.value?.boxes.map(({ box }) => box.family),

@@ -26,7 +26,7 @@ function listedScope(app: App): string {
   const name = app.subject;
   const isScope =
     name === app.traits.scope.value || app.pages.value?.find(name)?.item.kind === "scope";
-  return isScope ? name : parentName(name);
+  return isScope ? name : (app.pages.value?.find(name)?.page.name ?? parentName(name));
 }
 
 function Nodes({ app }: { app: App }) {

@@ -110,9 +110,14 @@ export function SearchResults({ app, search }: { app: App; search: Search }) {
           ↓
         </button>
       </div>
-      {found.approximate && <p class="note">In the loaded scopes only.</p>}
+      {found.approximate && !app.client.offline && (
+        <p class="note late">Waiting for the kernel to confirm these…</p>
+      )}
+      {found.approximate && app.client.offline && !app.pages.value?.snapshot.whole && (
+        <p class="note">In the saved scopes only.</p>
+      )}
       {total > matches.length && <p class="note">The first {matches.length} are listed.</p>}
-      {total === 0 && (
+      {total === 0 && (app.client.offline || !found.approximate) && (
         <p class="note">Try a part of a name, /regex/, op:MatMul or category:weight.</p>
       )}
       <TreeView rows={resultRows(app, matches)} label="Search results" />

@@ -85,8 +85,13 @@ export function markText(mark: Mark | null, legend?: Legend): string {
   return counts.join("  ") || (mark.note ?? "");
 }
 
+/** A range of the model's own scopes is no guess. */
+export function isInferred(item: ScopeItem): boolean {
+  return item.scopeKind === "inferred" && !item.ofNamedScopes;
+}
+
 function scopeType(item: ScopeItem): string | undefined {
-  if (item.scopeKind === "inferred") return item.span ? item.label : "inferred";
+  if (item.scopeKind === "inferred") return isInferred(item) ? "inferred" : item.label;
   return item.label ?? item.op ?? (item.lead ? item.leadOp : undefined);
 }
 
@@ -101,7 +106,7 @@ export function scopeBox(entry: Entry, page: Page, simplify: boolean, note: stri
     name: item.name,
     title: entry.title,
     entry,
-    inferred: item.scopeKind === "inferred" && !item.span,
+    inferred: isInferred(item),
   };
   if (entry.count > 1) {
     const repeats = `${scopeType(item) ?? ""} × ${whole(entry.count)}`.trim();
@@ -147,7 +152,8 @@ function linesOf(item: NodeItem, page: Page, isFolded: (wire: Wire) => boolean):
       before.text.length < 20
     ) {
       before.text += `, ${wire.line}`;
-    } else if (wire.line !== undefined) lines.push({ text: wire.line, node: wire.node });
+    } else if (wire.line !== undefined && wire.dtype !== "monad")
+      lines.push({ text: wire.line, node: wire.node });
     if (wire.role !== "shape") continue;
     shape ??= wire;
     if (page.items[wire.from]?.name === wire.node) {

@@ -43,22 +43,23 @@ export interface Wiring {
 }
 
 const MOST_PORTS = 8;
+const MOST_SIDE_BY_SIDE = 5;
 
 /** Whether a wire is left out of the picture, for a line or chip in its consumer. */
 export function isFolded({ page, boxOf, simplify }: Wiring, wire: Wire): boolean {
-  if (!wire.role || wire.role === "quantise") return false;
+  if (!wire.role || wire.role === "relay") return false;
   const producerShown = page.items[wire.from]?.name === wire.node && boxOf[wire.from] >= 0;
   return !producerShown && (simplify || wire.role === "stored");
 }
 
-/** The wire before any hidden quantise and dequantise nodes, and the dtype between them. */
+/** The wire before any hidden nodes that only pass it on, and any quantised dtype on the way. */
 function upstreamOf({ page, boxOf }: Wiring, wire: Wire): [Wire, string | undefined] {
   let quantised: string | undefined;
   let at = wire;
-  for (let hops = 0; hops < 8 && at.role === "quantise" && boxOf[at.from] === -1; hops++) {
+  for (let hops = 0; hops < 8 && at.role === "relay" && boxOf[at.from] === -1; hops++) {
     const item = page.items[at.from];
     if (item.kind === "scope") break;
-    if (!/^de/i.test(item.op)) quantised = at.dtype ?? "quantised";
+    if (/^(\w+::)?quantize/i.test(item.op)) quantised = at.dtype ?? "quantised";
     at = page.wires[(item as NodeItem).ins[0]];
   }
   return [at, quantised];
@@ -90,6 +91,10 @@ function proxyFor({ page, boxOf, ports }: Wiring, wire: Wire): Link | undefined 
 
 const endKey = (end: End | null) => (end ? `${end.box}.${end.inner}` : "");
 
+function distinctEnds(ends: End[]): End[] {
+  return [...new Map(ends.map((end) => [endKey(end), end])).values()];
+}
+
 function merged(links: Link[], keyOf: (link: Link) => string | Link): Link[] {
   const byKey = new Map<string | Link, Link>();
   for (const link of links) {
@@ -98,6 +103,7 @@ function merged(links: Link[], keyOf: (link: Link) => string | Link): Link[] {
     if (first) {
       first.wires.push(...link.wires);
       first.count += link.count;
+      first.targets = distinctEnds(first.targets.concat(link.targets));
     } else byKey.set(key, link);
   }
   return [...byKey.values()];
@@ -107,7 +113,7 @@ function tensorLinks(wiring: Wiring): Link[] {
   const { page, boxOf, ports, simplify } = wiring;
   const links = new Map<Wire, Link>();
   // The last of them still joins the forward pass to the backward.
-  const saved = page.wires.filter(({ savedFor, from, role }) => savedFor && from >= 0 && !role);
+  const saved = page.wires.filter(({ savedFor, role }) => savedFor && !page.training && !role);
   const loss = saved.toSorted((a, b) => a.from - b.from).at(-1);
   for (const wire of page.wires) {
     if (isFolded(wiring, wire)) {
@@ -125,17 +131,31 @@ function tensorLinks(wiring: Wiring): Link[] {
     if (wire !== origin) link.wires.push(wire);
     link.targets = link.targets.concat(targetsOf(wiring, wire, source, loss));
     link.exits ||= (wire.exits && !(simplify && wire.exitsForTraining)) ?? false;
-    if (simplify && wire.savedFor && !source) link.proxy = linkName(link);
+    if (simplify && wire.savedFor && page.training) link.proxy = linkName(link);
     link.quantised ??= quantised;
   }
   for (const link of links.values()) {
-    link.targets = [...new Map(link.targets.map((end) => [endKey(end), end])).values()];
+    link.targets = distinctEnds(link.targets);
   }
   return [...links.values()].filter((link) => link.targets.length > 0 || link.exits);
 }
 
+/** Where many links leave one closed box, or come in for the same boxes, one trunk carries them. */
+function bundled(links: Link[], simplify: boolean): Link[] {
+  const trunkOf = ({ source, targets, exits, wires, proxy }: Link) =>
+    [source ? endKey(source) : targets.map(endKey), exits, wires[0].control, proxy].join();
+  const sizes = new Map<string, number>();
+  for (const link of links) sizes.set(trunkOf(link), (sizes.get(trunkOf(link)) ?? 0) + 1);
+  const most = simplify ? MOST_SIDE_BY_SIDE : 4 * MOST_SIDE_BY_SIDE;
+  const keys = new Map(links.map((link) => [link, trunkOf(link)]));
+  return merged(links, (link) => {
+    const key = keys.get(link) ?? "";
+    return (sizes.get(key) ?? 0) > most ? key : link;
+  });
+}
+
 export function linkPage(wiring: Wiring, framed: boolean): Link[] {
-  const all = tensorLinks(wiring);
+  const all = bundled(tensorLinks(wiring), wiring.simplify);
   const crowdedTop = all.filter((link) => !link.source).length > MOST_PORTS;
   const crowdedBottom = all.filter((link) => link.exits).length > MOST_PORTS;
   if (crowdedBottom && framed) {

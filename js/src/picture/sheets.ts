@@ -6,6 +6,7 @@ import {
   type Box,
   CHEVRON_WIDTH,
   frameCaption,
+  isInferred,
   markText,
   nodeBox,
   scopeBox,
@@ -89,7 +90,7 @@ function frameBox(entry: Entry, ruler: Ruler): Box {
   const title = ruler.shorten(entry.title, 240, "title");
   const subtitle = ruler.shorten(frameCaption(item), 200, "small", "end");
   const text = ruler.width(title, "title") + (subtitle ? ruler.width(subtitle, "small") + 6 : 0);
-  const inferred = item.scopeKind === "inferred" && !item.span;
+  const inferred = isInferred(item);
   // Until it is laid out, a frame's size is that of its title.
   const size = { width: Math.ceil(text) + CHEVRON_WIDTH + 16, height: TITLE_HEIGHT - 4 };
   return { kind: "open", name: item.name, title, subtitle, lines: [], entry, inferred, ...size };
@@ -168,7 +169,9 @@ function closeBorder(boxes: Box[], links: Link[], ruler: Ruler): void {
       link.source = add(`↤ ${linkName(link)}`, link, link.wires[0].node);
     if (link.exits) {
       const result = link.count === 1 && link.wires.find((wire) => wire.result)?.result;
-      link.targets.push(add(`${result || linkName(link)} ↦`, link, link.wires[0].node));
+      link.targets.push(
+        add(`${ruler.shorten(result || linkName(link), 170, "small")} ↦`, link, link.wires[0].node),
+      );
       link.exits = false;
     }
   }

@@ -3,6 +3,7 @@
 import { batch, signal } from "@preact/signals";
 import type { App } from "../app.ts";
 import { messageOf } from "../data/client.ts";
+import type { Paint } from "../data/pages.ts";
 import type { Intent } from "../state.ts";
 import { Layouter } from "./layouter.ts";
 import { canvasRuler } from "./ruler.ts";
@@ -11,6 +12,8 @@ import { planSheets } from "./sheets.ts";
 
 export interface Take {
   scene: Scene;
+  /** The colours that the scene's marks belong to. */
+  paint: Paint | null;
   /** Null until every page that it waits for has come. */
   intent: Intent | null;
 }
@@ -46,6 +49,7 @@ export class Stage {
     const pages = app.pages.value;
     const scope = app.traits.scope.value;
     const options = app.foldOptions.value;
+    const paint = app.paint.value;
     const intent = app.state.intent.value;
     const turn = ++this.turn;
     const root = pages?.get(scope);
@@ -63,6 +67,7 @@ export class Stage {
         batch(() => {
           this.take.value = {
             scene: composeScene(sheets, layouts),
+            paint,
             intent: complete ? intent : null,
           };
           this.behind.value = !complete;
