@@ -74,4 +74,5 @@ export const valuesTab: Tab = {
   order: 20,
   height: 270,
   Body: Values,
+  offered: (app) => !app.feature("compare"), // a comparison brings its own
 };

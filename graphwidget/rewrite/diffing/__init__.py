@@ -1,0 +1,1 @@
+"""The parts of a diff: outlines of both graphs, their matching, and what it shows."""

@@ -1,0 +1,120 @@
+"""What a node holds apart from its name and wiring, in a form that can be compared."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.draft import Kind
+from graphwidget.graph.edited_details import Provenance
+from graphwidget.graph.errors import GraphError
+
+# These name other nodes or repeat the shapes, which are compared as such.
+_DERIVED_ATTRS = frozenset({"carried_from", "forward", "_class", "_output_shapes"})
+_SMALL_BYTES = 1 << 12
+
+
+def frozen(value: Any) -> Hashable:
+    """Equal for equal values, NaN included."""
+    if type(value) in (int, float):
+        return "=", repr(value)  # Python hashes -1 and -2 alike
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "OT":
+            return value.shape, frozen(value.tolist())
+        data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        return value.dtype, value.shape, hashlib.sha256(data.data).digest()
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):
+        return frozenset((key, frozen(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(frozen, value))
+    return value if isinstance(value, str | bytes) else ("=", repr(value))
+
+
+def _onnx_defaults(details: Any, op: str) -> dict[str, Any]:
+    """ONNX Runtime writes out the defaults that exporters leave unsaid."""
+    from onnx.helper import get_attribute_value
+
+    schema = details.sites[0].schema(op, "")
+    formals = schema.attributes.items() if schema else ()
+    found = {
+        key: get_attribute_value(a.default_value) for key, a in formals if a.default_value.type
+    }
+    for key, value in found.items():
+        if isinstance(value, bytes):
+            found[key] = value.decode()
+        elif isinstance(value, float):
+            found[key] = float(str(np.float32(value)))
+    return found
+
+
+class Content:
+    def __init__(
+        self, columns: Columns, other: Columns, read: Callable[[int], NDArray[Any] | None]
+    ) -> None:
+        self._columns, self._read = columns, read
+        self._provenance = Provenance(columns.details)
+        self.is_lazy = self._provenance.source is Provenance(other.details).source
+        self._is_onnx = type(self._provenance.source).__name__ == "OnnxDetails"
+        self._bodies = {(body.owner, body.name) for body in columns.bodies if body.owner >= 0}
+        self._defaults: dict[str, dict[str, Hashable]] = {}
+        self.unreadable: set[int] = set()
+
+    def attrs(self, node: int) -> Mapping[str, Any]:
+        """Without those that only repeat a default or name a subgraph."""
+        attrs = self._columns.details.attrs(node)
+        if not attrs:
+            return attrs
+        defaults = self._defaults_of(self._columns.op(node))
+        return {
+            key: value
+            for key, value in attrs.items()
+            if key not in _DERIVED_ATTRS
+            and not (key in defaults and defaults[key] == frozen(value))
+            and not (isinstance(value, str) and (node, value) in self._bodies)
+        }
+
+    def _defaults_of(self, op: str) -> dict[str, Hashable]:
+        if op not in self._defaults:
+            found = _onnx_defaults(self._provenance.source, op) if self._is_onnx else {}
+            self._defaults[op] = {key: frozen(value) for key, value in found.items()}
+        return self._defaults[op]
+
+    def value(self, node: int) -> NDArray[Any] | None:
+        try:
+            return self._read(node)
+        except GraphError:
+            self.unreadable.add(node)
+            return None
+
+    def digest(self, node: int) -> Hashable | None:
+        """Of a weight's or constant's data. One that a rewrite left alone is not read."""
+        columns = self._columns
+        if self.is_lazy and columns.tensor_bytes[columns.first_output[node]] > _SMALL_BYTES:
+            source, edit = self._provenance.trace(node)
+            if source >= 0 and (edit is None or (edit.value is None and not edit.attrs)):
+                return "source", source
+        value = self.value(node)
+        return None if value is None else frozen(value)
+
+    def labels(self) -> tuple[list[int], list[Hashable | None]]:
+        """A hash for each node, and a digest for those that hold data."""
+        columns, labels = self._columns, []
+        digests: list[Hashable | None] = [None] * len(columns)
+        ops, kinds = columns.ops.take(np.arange(len(columns))).tolist(), columns.kind.tolist()
+        has_output = (columns.first_output >= 0).tolist()
+        for node, (op, kind) in enumerate(zip(ops, kinds, strict=True)):
+            if kind >= Kind.PARAMETER and has_output[node]:
+                digests[node] = self.digest(node)
+            if digests[node] is not None:  # a Constant that became an initializer is the same
+                labels.append(hash(digests[node]))
+            else:
+                attrs = self.attrs(node)
+                labels.append(hash((op, frozen(attrs))) if attrs else hash(op))
+        return labels, digests

@@ -1,0 +1,169 @@
+"""Pairs the nodes of two graphs one to one."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeAlias
+
+from graphwidget.rewrite.diffing.outline import Link, Outline
+
+Key: TypeAlias = Callable[[Outline], Sequence[Hashable]]
+
+
+class Matching:
+    """`forward` and `backward` give each node's partner, or -1. `reserved` nodes get none."""
+
+    def __init__(
+        self, before: Outline, after: Outline, reserved: tuple[set[int], set[int]]
+    ) -> None:
+        self.before, self.after = before, after
+        self.forward, self.backward = [-1] * len(before), [-1] * len(after)
+        self._olds, self._news = before.order, after.order
+        self._free = [
+            [node not in taken for node in range(len(side))]
+            for side, taken in zip((before, after), reserved, strict=True)
+        ]
+
+    def _join(self, old: int, new: int) -> None:
+        self.forward[old], self.backward[new] = new, old
+        self._free[0][old] = self._free[1][new] = False
+
+    def _left(self) -> tuple[list[int], list[int]]:
+        self._olds = [node for node in self._olds if self._free[0][node]]
+        self._news = [node for node in self._news if self._free[1][node]]
+        return self._olds, self._news
+
+    def names_first(self) -> Matching:
+        self._by_names()
+        self._by_hashes()
+        self._by_neighbours(loose=False)
+        return self._finish()
+
+    def structure_first(self) -> Matching:
+        self._by_hashes()
+        self._by_neighbours(loose=False)
+        self._by(lambda side: list(zip(side.names, side.ops, strict=True)))
+        return self._finish()
+
+    def _finish(self) -> Matching:
+        self._by_neighbours(loose=True)
+        self._by(_results_and_ops)
+        return self
+
+    def _by_names(self) -> None:
+        """A node that has moved to another scope may still have the framework's name."""
+        self._by(_stored_names)
+        self._by(lambda side: side.names)
+        self._by(_full_names_and_ops)
+
+    def _by(self, key: Key, *, in_order: bool = False) -> None:
+        """Pairs nodes whose key is theirs alone; `in_order` also pairs those that share one."""
+        olds, news = self._left()
+        if not (olds and news):
+            return
+        ours, theirs = key(self.before), key(self.after)
+        waiting: dict[Hashable, list[int]] = defaultdict(list)
+        for new in reversed(news):
+            waiting[theirs[new]].append(new)
+        waiting.pop(None, None)
+        uses = Counter([ours[old] for old in olds])
+        for old in olds:
+            found = waiting.get(ours[old])
+            if found and (in_order or len(found) == uses[ours[old]] == 1):
+                self._join(old, found.pop())
+
+    def _by_hashes(self) -> None:
+        self._by(lambda side: side.place_hashes)
+        self._by(lambda side: list(zip(side.place_hashes, side.names, strict=True)))
+        self._by_neighbours(loose=False)
+        self._by(lambda side: side.place_hashes, in_order=True)
+        self._by(lambda side: side.upstream_hashes)
+        self._by(lambda side: side.downstream_hashes)
+        self._by(lambda side: side.digests)
+
+    def _by_neighbours(self, *, loose: bool) -> None:
+        """Spreads from each pair to nodes that are wired to it alike. `loose` ignores attributes."""
+        left = self._left()
+        if not all(left):
+            return
+        before, after = self.before, self.after
+        near = {n for node in left[0] for n, _, _ in (*before.sources[node], *before.targets[node])}
+        queue = deque(node for node in before.order if node in near and self.forward[node] >= 0)
+        unsure: deque[int] = deque()
+        while queue or unsure:
+            sure = bool(queue)
+            old = (queue or unsure).popleft()
+            new = self.forward[old]
+            for ours, theirs in (
+                (before.sources[old], after.sources[new]),
+                (before.targets[old], after.targets[new]),
+            ):
+                for olds, news in self._alike(ours, theirs, loose):
+                    if len(olds) == len(news) == 1 or not sure:
+                        queue.extend(self._join_alike(olds, news))
+                    elif not unsure or unsure[-1] != old:
+                        unsure.append(old)  # other pairs may yet tell them apart
+
+    def _alike(
+        self, ours: list[Link], theirs: list[Link], loose: bool
+    ) -> Iterable[tuple[list[int], list[int]]]:
+        groups: dict[Hashable, tuple[list[int], list[int]]] = {}
+        for which, (side, links) in enumerate(((self.before, ours), (self.after, theirs))):
+            free = self._free[which]
+            for node, place, slot in links:
+                if free[node]:
+                    kind = (side.stored[node] or side.ops[node]) if loose else side.labels[node]
+                    groups.setdefault((kind, place, slot), ([], []))[which].append(node)
+            if not groups:
+                return ()
+        return [group for group in groups.values() if all(group)]
+
+    def _join_alike(self, olds: list[int], news: list[int]) -> list[int]:
+        """Those with the same operands first, then in order if there are equally many."""
+        joined = []
+        before, after = self.before, self.after
+        olds = [node for node in olds if self._free[0][node]]
+        news = [node for node in news if self._free[1][node]]
+        if len(olds) > 1 or len(news) > 1:
+            waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+            for new in news:
+                waiting[tuple(_operand_keys(after, new, self.backward, True))].append(new)
+            for old in olds:
+                if found := waiting.get(tuple(_operand_keys(before, old, self.forward, False))):
+                    self._join(old, found.popleft())
+                    joined.append(old)
+            olds = [node for node in olds if self._free[0][node]]
+            news = [node for node in news if self._free[1][node]]
+        if len(olds) == len(news):
+            for old, new in zip(olds, news, strict=True):
+                self._join(old, new)
+                joined.append(old)
+        return joined
+
+
+def _operand_keys(side: Outline, node: int, partners: list[int], is_after: bool) -> Iterable[int]:
+    for source, _, _ in side.sources[node]:
+        if partners[source] < 0 or side.stored[source]:
+            yield side.labels[source]
+        else:
+            yield source if is_after else partners[source]
+
+
+def _stored_names(side: Outline) -> list[str | None]:
+    """A weight's place in the scope tree follows its readers, but its own name stays."""
+    return [
+        name if stored and name else None
+        for name, stored in zip(side.columns.full_names, side.stored, strict=True)
+    ]
+
+
+def _full_names_and_ops(side: Outline) -> list[tuple[str, str] | None]:
+    names = side.columns.full_names
+    return [(name, op) if name else None for name, op in zip(names, side.ops, strict=True)]
+
+
+def _results_and_ops(side: Outline) -> list[tuple[str, str] | None]:
+    names = [*side.columns.tensor_names, ""]
+    results = [names[tensor] for tensor in side.columns.first_output.tolist()]
+    return [(name, op) if name else None for name, op in zip(results, side.ops, strict=True)]

@@ -1,0 +1,114 @@
+/** The Pairs tab, and a Values tab that shows both runs and their difference. */
+
+import { useState } from "preact/hooks";
+import type { App } from "../../app.ts";
+import { useAnswer } from "../../data/use-answer.ts";
+import { Pending } from "../../panels/pending.tsx";
+import { type Column, type Sort, Table } from "../../panels/table.tsx";
+import { nodeOf, numberText } from "../../text.ts";
+import type { Tab } from "../feature.ts";
+import { ArrayViewer } from "../run/array-viewer.tsx";
+import { compareInfo, type Pair, sizeOf, usePairs } from "./info.ts";
+
+const NUMBERS = ["added", "error", "max_abs"] as const;
+const COLUMNS: Column<Pair>[] = [
+  { key: "name", label: "first run", wide: true },
+  { key: "other", label: "second run", wide: true, optional: true },
+  { key: "matched_by", label: "matched by" },
+  ...NUMBERS.map((key) => ({
+    key,
+    label: key.replace("_", " "),
+    numeric: true,
+    render: (pair: Pair) => numberText(pair[key]),
+  })),
+  {
+    key: "diverged",
+    label: "verdict",
+    render: ({ diverged, basis, error, tolerance }) => (
+      <span class={diverged ? "bad" : "faint"}>
+        {diverged ? "≠ diverged" : sizeOf(error) > tolerance ? "drifts" : "agrees"}
+        {basis === "statistics" && ", by statistics"}
+      </span>
+    ),
+  },
+];
+const VIEWS = { difference: "Second − first", first: "First run", second: "Second run" };
+
+function Pairs({ app }: { app: App }) {
+  const [sort, setSort] = useState<Sort>({ key: "added", descending: true });
+  const key = NUMBERS.find((name) => name === sort.key);
+  const rows = usePairs(app).toSorted((a, b) => (key ? sizeOf(a[key]) - sizeOf(b[key]) || 0 : 0));
+  return (
+    <Table
+      label="Pairs"
+      columns={COLUMNS}
+      rows={sort.descending ? rows.reverse() : rows}
+      sort={sort}
+      onSort={setSort}
+      sortable={["name", ...NUMBERS]}
+      isCurrent={({ name }) => nodeOf(name) === app.traits.selected.value}
+      onActivate={({ name }) => app.navigation.focus(nodeOf(name))}
+    />
+  );
+}
+
+function Values({ app }: { app: App }) {
+  const name = app.subject;
+  const [picked, setPicked] = useState<{ name: string; tensor: string }>();
+  const [wanted, setWanted] = useState("difference");
+  const own = usePairs(app).filter((pair) => nodeOf(pair.name) === name);
+  const local = app.client.offline ? { data: { rows: own }, exact: false } : undefined;
+  const asked = useAnswer<{ rows: Pair[] }>(app, "compare.choices", { name }, local);
+  if (!asked.data) return <Pending asked={asked} />;
+  const { rows } = asked.data;
+  const pair = rows.find((row) => picked?.name === name && row.name === picked.tensor) ?? rows[0];
+  if (!pair) return <p class="note">Select a node to see its values in both runs.</p>;
+  const of = pair.other ? wanted : "first";
+  return (
+    <ArrayViewer key={pair.name} app={app} kind="compare.values" params={{ tensor: pair.name, of }}>
+      <select
+        aria-label="Tensor"
+        title={pair.other && `Paired with ${pair.other}, by ${pair.matched_by}`}
+        value={pair.name}
+        onChange={(event) => setPicked({ name, tensor: event.currentTarget.value })}
+      >
+        {rows.map((row) => (
+          <option key={row.name} value={row.name}>
+            {row.other ? row.name : `${row.name} (no partner)`}
+          </option>
+        ))}
+      </select>
+      <span class="either">
+        {Object.entries(VIEWS).map(([view, label]) => (
+          <button
+            key={view}
+            type="button"
+            aria-pressed={view === of}
+            disabled={!pair.other}
+            onClick={() => setWanted(view)}
+          >
+            {label}
+          </button>
+        ))}
+      </span>
+    </ArrayViewer>
+  );
+}
+
+export const pairsTab: Tab = {
+  id: "pairs",
+  label: "Pairs",
+  order: 5,
+  Body: Pairs,
+  first: (app) => compareInfo(app)?.first === null || app.client.offline,
+  python: () => "w.shown.tensors",
+};
+
+export const valuesTab: Tab = {
+  id: "values",
+  label: "Values",
+  order: 20,
+  height: 250,
+  Body: Values,
+  first: () => true,
+};

@@ -1,0 +1,108 @@
+import pytest
+
+import graphwidget as gw
+from graphwidget.rewrite import replace_op
+from tests.browser.chromium import new_page, wait_until_drawn
+from tests.browser.driving import boxes, ready
+from tests.rewrite.test_diff import GELU, NORM, as_three
+from tests.runs.comparison.onnx_models import TOKENS, altered
+
+expect = pytest.importorskip("playwright.sync_api").expect
+ALTERED = "encoder/layer.2/mlp/up/MatMul"
+
+
+@pytest.fixture(scope="module")
+def model():
+    return gw.examples.transformer(5)
+
+
+@pytest.fixture(scope="module")
+def difference(model):
+    graph = gw.load(model)
+    editor = graph.edit()
+    editor.set_attr(NORM, "epsilon", 1e-3)
+    editor.replace_uses(
+        GELU, editor.add_node("encoder/layer.1/mlp/Relu", "Relu", graph.node(GELU).inputs)
+    )
+    editor.remove(GELU)
+    return gw.diff(graph, editor.finish())
+
+
+@pytest.fixture(scope="module")
+def comparison(model):
+    pytest.importorskip("onnxruntime")
+    other = altered(model, "encoder.layer.2.mlp.up.weight", lambda weight: weight * 2)
+    return gw.compare(gw.capture(model, **TOKENS), gw.capture(other, **TOKENS))
+
+
+def test_a_closed_scope_counts_its_changes_and_unchanged_layers_fold(show, difference):
+    drawn = boxes(show(difference.show()))
+    assert drawn["encoder/layer.1"]["subtitle"].endswith("−1  +1  ~1")
+    assert any(box["title"] == "layer.2 – 4" for box in drawn.values())
+
+
+def test_the_list_steps_through_the_changes_of_one_merged_graph(show, difference):
+    widget = difference.show()
+    page = show(widget)
+    for name in (NORM, "encoder/layer.1/mlp/Relu"):
+        page.get_by_label("Next change").click()
+        page.kernel.wait_until(lambda name=name: widget.selected == name)
+    assert {GELU, "encoder/layer.1/mlp/Relu"} <= set(boxes(page))
+    expect(page.get_by_role("status").first).to_contain_text("2 of 2")
+    page.get_by_role("row", name="epsilon").click()
+    page.kernel.wait_until(lambda: widget.selected == NORM)
+    assert widget.shown is difference
+
+
+def test_a_decomposition_can_be_read_in_a_standalone_page(browser, model, tmp_path):
+    graph = gw.load(model)
+    gw.diff(graph, replace_op(graph, "Gelu", as_three)).show().save_html(tmp_path / "diff.html")
+    page = new_page(browser, 1300, 800, False)
+    page.goto((tmp_path / "diff.html").as_uri())
+    wait_until_drawn(page)
+    page.get_by_role("row", name="encoder/layer.1/mlp").click()
+    expect(page.locator(".graphwidget")).not_to_have_attribute("data-selected", "")
+    assert GELU in boxes(page)
+    page.close()
+
+
+def test_a_comparison_opens_at_the_divergence_with_both_tensors(show, comparison):
+    widget = comparison.show()
+    page = show(widget)
+    assert (widget.selected, widget.color) == (ALTERED, "error")
+    assert "first divergence" in boxes(page)["encoder/layer.2/mlp/up"]["subtitle"]
+    first, second = comparison.values(ALTERED)
+    viewer = page.get_by_role("tabpanel", name="Values")
+    for label, array in (
+        ("Second − first", second - first),
+        ("Second run", second),
+        ("First run", first),
+    ):
+        viewer.get_by_role("button", name=label).click()
+        expect(viewer.locator(".ends span").last).to_have_text(f"{array.max():.3g}")
+
+
+def test_the_plot_and_the_table_lead_to_nodes(show, comparison):
+    widget = comparison.show()
+    page = show(widget)
+    plot = page.get_by_role("slider", name="Error along the graph")
+    plot.click(position={"x": plot.bounding_box()["width"] - 2, "y": 20})
+    page.kernel.wait_until(lambda: widget.selected == "head/decoder/Add")
+    page.get_by_role("tab", name="Pairs").click()
+    page.get_by_role("grid", name="Pairs").get_by_role("row").nth(1).click()
+    page.kernel.wait_until(lambda: widget.selected == ALTERED)
+    for widget.color in ("added_error", "verdict"):
+        ready(page)
+    expect(page.locator(".legend")).to_contain_text("diverges here")
+
+
+def test_a_saved_comparison_keeps_its_plot_and_values(browser, comparison, tmp_path):
+    comparison.show().save_html(tmp_path / "page.html", values=True)
+    page = new_page(browser, 1300, 900, False)
+    page.goto((tmp_path / "page.html").as_uri())
+    wait_until_drawn(page)
+    expect(page.get_by_role("slider", name="Error along the graph")).to_be_visible()
+    page.get_by_role("tab", name="Values").click()
+    first, second = comparison.values(ALTERED)
+    expect(page.locator(".viewer .ends span").last).to_have_text(f"{(second - first).max():.3g}")
+    page.close()
