@@ -48,6 +48,10 @@ class Store(ABC):
     def hits(self) -> list[Hit]:
         return []
 
+    def jumps(self) -> dict[int, float]:
+        """By step, how far its tensors rose above their usual size, where that is known."""
+        return {}
+
     def series(self, names: Sequence[str], numbers: Sequence[int]) -> NDArray[np.void]:
         """STATS by step and name, for the names that `tensor_ids` gives."""
         stats = absent_stats(len(numbers), len(names))

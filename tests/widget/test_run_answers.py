@@ -8,6 +8,7 @@ import graphwidget as gw
 from graphwidget.widget import wire
 from graphwidget.widget.features import run as run_feature
 from graphwidget.widget.requests import answer
+from graphwidget.widget.tensors import trends
 from graphwidget.widget.tensors.slicing import default_slice, take_plane
 from graphwidget.widget.tensors.viewer import Plane
 from graphwidget.widget.view import View
@@ -125,3 +126,16 @@ def test_a_closed_widget_stops_following():
     with toy_record() as run:
         run.show().close()
         assert not run._listeners
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_charts_of_a_long_run_show_one_step_spikes(saved, tmp_path):
+    batches = np.random.default_rng(0).uniform(1, 2, size=(400, 2, 3))
+    batches[101] *= 20
+    batches[[203, 308], 0, 0] = np.nan
+    run = toy_run(batches, path=tmp_path if saved else None)
+    run = gw.load_run(tmp_path) if saved else run
+    for points in (24, 120):
+        steps = trends.tensor_rows(run, run.step_at(), ["x:0"], points)["steps"]
+        assert {0, 101, 203, 308, 399} <= set(steps)
+        assert len(steps) <= points + 2

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from graphwidget.runs.step import Hit, Status, Step
 from graphwidget.runs.storage.journal import Journal, Recent, Span, damaged, decoding, inside
+from graphwidget.runs.storage.jumps import Jumps
 from graphwidget.runs.storage.step_records import Entry, Spans, StepRecords
 from graphwidget.runs.storage.values import FolderShelf, MemoryShelf
 from graphwidget.runs.store import Store, absent_stats, tensor_ids
@@ -49,6 +50,7 @@ class Log(Store):
         self._lock = threading.RLock()
         self._index = Journal(folder and inside(folder, "index.bin"))
         self._records = StepRecords(Journal(folder and inside(folder, "journal.bin")))
+        self._jumps = Jumps(folder and inside(folder, "jumps.bin"))
         self._shelf = FolderShelf(folder, max_bytes) if folder else MemoryShelf(max_bytes)
         self._numbers, self._with_hits = array("q"), array("q")
         self._entries: Recent[Entry] = Recent(_CACHED_STEPS)
@@ -92,6 +94,7 @@ class Log(Store):
     def _write(self, entry: Entry) -> None:
         """The index row goes last: a step exists only once all of it does."""
         spans = self._records.write(entry)
+        self._jumps.append(entry.step, spans.names)
         row = _ROW.pack(entry.step.number, len(entry.step.hits), *sum(spans, ()))
         self._index.append(row + _checksum(row))
 
@@ -161,6 +164,10 @@ class Log(Store):
             self._follow_index()
             hits = [h for n in self._with_hits for h in self._records.hits(n, self._spans(n))]
             return hits + (self._latest.step.hits if self._latest and self._unwritten else [])
+
+    def jumps(self) -> dict[int, float]:
+        with self._lock:
+            return self._jumps.read()
 
     def series(self, names: Sequence[str], numbers: Sequence[int]) -> NDArray[np.void]:
         stats = absent_stats(len(numbers), len(names))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,15 +29,23 @@ _READ_BYTES = 1 << 28  # for one request's distributions
 _MOST_LAYERS, _LAYER_STEPS = 64, 120
 
 
-def sample_steps(numbers: Sequence[int], most: int, current: int) -> list[int]:
-    """Evenly spread, with the current step and the one before it."""
-    at = numbers.index(current)
-    spread = np.linspace(0, len(numbers) - 1, min(most, len(numbers))).round().astype(int)
-    return [numbers[index] for index in sorted({*spread.tolist(), at, max(at - 1, 0)})]
+def sample_steps(run: Run, most: int, current: int) -> list[int]:
+    """From each equal stretch the step that stands out most, so that a spike is not missed.
+
+    The first, the last, the current step and the one before it are always among them.
+    """
+    numbers = run.store.numbers()
+    if len(numbers) <= most:
+        return list(numbers)
+    at, known = numbers.index(current), run.store.jumps()
+    jumps = np.array([known.get(number, 0.0) for number in numbers])
+    edges = np.linspace(1, len(numbers) - 1, most - 1).round().astype(int).tolist()
+    chosen = [start + int(jumps[start:end].argmax()) for start, end in pairwise(edges)]
+    return [numbers[index] for index in sorted({0, *chosen, at, max(at - 1, 0), len(numbers) - 1})]
 
 
 def tensor_rows(run: Run, step: Step, names: Sequence[str], points: int) -> Json:
-    steps = sample_steps(run.store.numbers(), points, step.number)
+    steps = sample_steps(run, points, step.number)
     stats = run.series(names, steps)[1]
     peaks = peak(stats)
     tops = np.fmax.reduce(peaks, axis=0)
@@ -107,7 +116,7 @@ def layer_map(run: Run, step: Step, picture: Picture, scope: int, measure: RunMe
         layer_of[hierarchy.members(place.scope) if place.scope >= 0 else place.node] = index
     inside = layer_of[nodes] >= 0
     groups, names = layer_of[nodes[inside]], columns.name_tensors(tensors[inside])
-    steps = sample_steps(run.store.numbers(), _LAYER_STEPS, step.number)
+    steps = sample_steps(run, _LAYER_STEPS, step.number)
     values, broken = [], []
     for stats in run.series(names, steps)[1]:
         values.append(list(map(brief, measure.combined(groups, stats, len(layers)))))
