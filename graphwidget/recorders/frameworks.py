@@ -67,7 +67,7 @@ def framework_of(source: Any, arguments: object = None) -> str | None:
         return "onnx_runtime"
     if not (callable(source) or _own_framework(source)):
         raise InvalidArgumentError(
-            f"Cannot run a {type(source).__name__}. Give a PyTorch module or function, a JAX "
+            f"Cannot run this {type(source).__name__}. Give a PyTorch module or function, a JAX "
             "function, or an ONNX model (its path, bytes, ModelProto or Graph)."
         )
     if found := _own_framework(source) or _framework_within(arguments):

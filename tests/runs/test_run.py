@@ -152,7 +152,7 @@ def test_a_keep_pattern_that_matches_nothing_warns():
 
 
 def test_what_cannot_be_run_is_refused():
-    with pytest.raises(gw.InvalidArgumentError, match="Cannot run a int"):
+    with pytest.raises(gw.InvalidArgumentError, match="Cannot run this int"):
         gw.capture(3, 4)
 
 

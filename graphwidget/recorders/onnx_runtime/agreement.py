@@ -11,6 +11,8 @@ from graphwidget.runs.statistics import is_numeric, widen
 # Of the largest value. Reordered sums stay far below these; a wrong kernel does not.
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
 _NOISE = 1e-6
+_SAME_ORDER = 10
+_PLAIN_FLOATS = (np.float16, np.float32, np.float64)
 
 
 def disagreement(first: Any, second: Any) -> str | None:
@@ -31,3 +33,21 @@ def disagreement(first: Any, second: Any) -> str | None:
     tolerance = _TOLERANCE if first.itemsize >= 4 else _HALF_TOLERANCE
     allowed = 0 if first.dtype.kind in "biu" else tolerance * largest + _NOISE
     return f"by up to {gap:.3g}, where values reach {largest:.3g}" if gap > allowed else None
+
+
+def nudged(value: Any) -> Any:
+    """With the last bit of each fraction changed. Whole numbers may be masks or counts."""
+    if not (isinstance(value, np.ndarray) and value.dtype.type in _PLAIN_FLOATS):
+        return value
+    return np.where(value == np.rint(value), value, np.nextafter(value, np.zeros_like(value)))
+
+
+def rounding_explains(recorded: Any, untouched: Any, after_nudge: Any) -> bool:
+    """Whether nudged inputs moved the untouched output about as far as it is from the recorded."""
+    if disagreement(untouched, after_nudge) is None:
+        return False
+    if not (is_numeric(untouched) and recorded.shape == untouched.shape == after_nudge.shape):
+        return untouched.shape != after_nudge.shape
+    with np.errstate(all="ignore"):
+        gap, moved = (np.abs(widen(untouched) - widen(v)).max() for v in (recorded, after_nudge))
+    return bool(moved >= gap / _SAME_ORDER)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ from graphwidget.recorders.contract import Plan
 from graphwidget.recorders.frameworks import process_rank
 from graphwidget.recorders.keeping import measure_step
 from graphwidget.recorders.onnx_runtime import engine
-from graphwidget.recorders.onnx_runtime.agreement import disagreement
+from graphwidget.recorders.onnx_runtime.agreement import disagreement, nudged, rounding_explains
 from graphwidget.recorders.onnx_runtime.model import Model, Outputs
 from graphwidget.recorders.onnx_runtime.tracer import Trace, Tracer
 from graphwidget.recorders.repeats import SEVERAL_CALLS, join_calls
@@ -28,6 +29,11 @@ _HALF_ON_CPU = (
     "in float16. Use run.range_check('float16') on the float32 model."
 )
 _RANDOM = "The model draws random numbers, so its outputs are not checked against an untouched run."
+_EITHER = "Either an optimisation is faulty or the model amplifies rounding."
+_SENSITIVE = (
+    "The model amplifies rounding: changing the last bit of its inputs moves it about as much, "
+    "so this is no sign of a faulty optimisation."
+)
 _NAMED_OWNERS = 3
 
 
@@ -89,12 +95,16 @@ class OnnxRecorder:
             self._notes["untouched"] = f"Untouched, the model fails, though it ran here: {error}"
             return recorded
         for name, value in untouched.items():
-            if how := disagreement(recorded[name], value):
-                self._notes.setdefault(
-                    "untouched",
+            if "untouched" not in self._notes and (how := disagreement(recorded[name], value)):
+                reason = _EITHER
+                with suppress(Exception):  # the nudged inputs are ours, so their failure is too
+                    moved = self._model.run_untouched({k: nudged(v) for k, v in feeds.items()})
+                    if rounding_explains(recorded[name], value, moved[name]):
+                        reason = _SENSITIVE
+                self._notes["untouched"] = (
                     f"Untouched, with ONNX Runtime's optimisations on, the output {name!r} differs "
-                    f"from the recorded one {how} (step {self._number}). Either an optimisation "
-                    "is faulty or the model amplifies rounding. run.result is the untouched one.",
+                    f"from the recorded one {how} (step {self._number}). {reason} "
+                    "run.result is the untouched one."
                 )
         return untouched
 

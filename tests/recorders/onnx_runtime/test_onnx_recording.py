@@ -219,6 +219,18 @@ def test_a_fault_that_only_the_untouched_model_has_is_noted(monkeypatch):
     run = gw.capture(dense(), X)
     assert any(note.startswith("Untouched") and "'y' differs" in note for note in run.notes)
     assert run.result[0].min() < 0 <= run.value("y").min()
+    assert any("optimisation is faulty" in note for note in gw.capture(dense(), X / 7).notes)
+
+
+def test_a_model_that_amplifies_rounding_is_not_called_faulty(monkeypatch):
+    def reordered(self, feeds):
+        return Outputs(["y"], {"y": np.sin(feeds["x"] * (a * b))})
+
+    a, b = np.float32(3333.3), np.float32(7777.7)
+    text = "g (float[2,3] x) => (float[2,3] y) { p = Mul(x, a)\n q = Mul(p, b)\n y = Sin(q) }"
+    monkeypatch.setattr(Model, "run_untouched", reordered)
+    run = gw.capture(parse(text, a=np.array(a), b=np.array(b)), X / 7)
+    assert any("no sign of a faulty optimisation" in note for note in run.notes), run.notes
 
 
 def test_a_model_that_the_runtime_refuses_gives_a_graph_error():
