@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from graphwidget.devices.shape import Block, DeviceShape
 from graphwidget.devices.sizes import ceil_div, known, product, round_up
 from graphwidget.devices.strided import dense_shape
@@ -37,7 +39,7 @@ def ascend_shape(
 ) -> DeviceShape:
     """A tensor whose rank the format does not cover stays as it is, in ND."""
     _check_options(origin_format, groups, c0)
-    bits = dtype_bits(dtype)
+    bits, groups, c0 = dtype_bits(dtype), int(groups), None if c0 is None else int(c0)
     if layout.startswith("FRACTAL_NZ_C0_"):
         c0 = int(layout.rpartition("_")[2])
     elif layout == "NC1HWC0_C04":
@@ -80,7 +82,7 @@ def _check_options(origin_format: str, groups: int, c0: int | None) -> None:
             f"origin_format is {origin_format!r}; expected one of {', '.join(PLAIN_FORMATS)}."
         )
     for name, count in (("groups", groups), ("c0", 1 if c0 is None else c0)):
-        if not isinstance(count, int) or count < 1:
+        if not isinstance(count, int | np.integer) or count < 1:
             raise InvalidArgumentError(f"{name} is {count!r}; expected an int of 1 or more.")
 
 

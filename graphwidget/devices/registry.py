@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -54,6 +55,8 @@ def find_rule(device: object) -> Rule:
     if isinstance(device, str):
         if rule := _registered.get(device) or _BUILT_IN.get(device):
             return rule
+        if re.fullmatch(r"ascend:FRACTAL_NZ_C0_[1-9][0-9]{0,8}", device):
+            return partial(ascend.ascend_shape, device.removeprefix("ascend:"))
         if device.startswith("onednn:"):
             onednn.read_tag(tag := device.removeprefix("onednn:"))
             return partial(onednn.onednn_shape, tag)

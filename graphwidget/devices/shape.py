@@ -53,15 +53,15 @@ class DeviceShape:
     def num_dims(self) -> int | None:
         return None if self.device_dims is None else len(self.device_dims)
 
-    def dim(self, index: int) -> Dim:
+    def dim(self, i: int) -> Dim:
         """One of `device_dims`."""
         dims = self.device_dims or ()
-        if not hasattr(index, "__index__") or not 0 <= operator.index(index) < len(dims):
+        if not hasattr(i, "__index__") or not 0 <= operator.index(i) < len(dims):
             raise InvalidArgumentError(
-                f"Dimension {index!r} is out of range: the device shape is {self.device_dims}, "
+                f"Dimension {i!r} is out of range: the device shape is {self.device_dims}, "
                 "numbered from 0."
             )
-        return dims[index]
+        return dims[i]
 
     @property
     def bytes(self) -> int | None:

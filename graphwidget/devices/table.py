@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphwidget.devices import ascend
+from graphwidget.devices.ascend_reported import in_named_format, with_blocks
 from graphwidget.devices.registry import apply_rule, find_rule
 from graphwidget.devices.shape import DeviceShape
-from graphwidget.devices.sizes import bind, check_sizes, product
+from graphwidget.devices.sizes import bind, check_sizes
 from graphwidget.devices.strided import dense_shape, strided_shape
 from graphwidget.devices.xla_notation import read_xla_shape
 from graphwidget.graph import tables
@@ -25,6 +26,7 @@ from graphwidget.graph.tensor_type import Shape, TensorType, dtype_bits
 if TYPE_CHECKING:
     import pandas as pd
 
+_CHANNELS_LAST_SOURCES = ("graphdef", "metagraph", "savedmodel", "tfevents", "tflite")
 # For formats that do not say which values own a buffer.
 _ALIASES = frozenset(
     [
@@ -74,6 +76,7 @@ class _Said(NamedTuple):
     device_dims: Shape | None
     device_dtype: str | None
     strides: tuple[int, ...] | None
+    origin_format: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +115,9 @@ def place_tensors(
     shapes = []
     for type_code, said in known:
         dtype, shape = columns.types[type_code]
-        shapes.append(_place(TensorType(dtype, bind(shape, sizes or {})), said, device))
+        bound = TensorType(dtype, bind(shape, sizes or {}))
+        options = _axis_options(device, columns, len(shape or ()), said)
+        shapes.append(_place(bound, said, device, options))
     code_column, owns = np.array(codes, dtype=np.int64), np.array(stated, dtype=np.int8)
     if (owns < 0).any():
         dense = np.array([not found.blocks for found in shapes], dtype=bool)[code_column]
@@ -120,7 +125,7 @@ def place_tensors(
     return Placement(tensors, code_column, shapes, owns > 0)
 
 
-_NOTHING_SAID = _Said(None, None, None, None, None, None)
+_NOTHING_SAID = _Said(None, None, None, None, None, None, None)
 
 
 def _said(facts: Mapping[str, Any]) -> _Said:
@@ -134,6 +139,7 @@ def _said(facts: Mapping[str, Any]) -> _Said:
         None if dims is None else tuple(dims),
         facts.get("device_dtype"),
         None if strides is None else tuple(strides),
+        facts.get("origin_format"),
     )
 
 
@@ -160,13 +166,31 @@ def _family(device: str | None) -> str:
     return (device or "").partition(":")[0].partition("-")[0].lower()
 
 
-def _place(found: TensorType, said: _Said, device: str | None) -> DeviceShape:
+def _axis_options(device: str | None, columns: Columns, rank: int, said: _Said) -> dict[str, str]:
+    """Tells an Ascend rule which axis holds the channels, where that is not the second."""
+    layout = (device or "").removeprefix("ascend:")
+    if layout == device or layout not in ascend.FORMATS or rank not in (4, 5):
+        return {}
+    if said.origin_format in ascend.PLAIN_FORMATS:
+        return {"origin_format": said.origin_format}
+    source_format = columns.source_format
+    if source_format not in _CHANNELS_LAST_SOURCES or "PyTorch" in columns.metadata.values():
+        return {}
+    # TensorFlow keeps a filter's channels at the end; TFLite does so only in three dimensions.
+    if layout.startswith("FRACTAL_Z") and (source_format != "tflite" or rank == 5):
+        return {"origin_format": "HWCN" if rank == 4 else "DHWCN"}
+    return {"origin_format": "NHWC" if rank == 4 else "NDHWC"}
+
+
+def _place(
+    found: TensorType, said: _Said, device: str | None, options: Mapping[str, str]
+) -> DeviceShape:
     reported = _reported(found, said)
     if reported and (device is None or _family(device) == _family(reported.device)):
         return reported
     if device is not None:
         try:
-            return apply_rule(device, found.shape, found.dtype)
+            return apply_rule(device, found.shape, found.dtype, **options)
         except InvalidArgumentError:  # the format does not cover this rank or dtype
             pass
     return replace(dense_shape(found.shape, found.dtype), device=device or said.device)
@@ -190,29 +214,9 @@ def _reported(found: TensorType, said: _Said) -> DeviceShape | None:
             basis="compiler",
             element_bits=dtype_bits(said.device_dtype),
         )
-        return _with_blocks(printed, said.device_dtype or dtype) if blocked else printed
-    if blocked:
-        try:
-            return apply_rule(rule, shape, dtype)
-        except InvalidArgumentError:
-            return None
-    return None
-
-
-def _with_blocks(printed: DeviceShape, stored_dtype: str | None) -> DeviceShape:
-    """Finds the padded axes: those of the rule that gives the dimensions the compiler printed."""
-    dims = printed.device_dims or (None,)
-    c0 = product(dims[-1:]) or None
-    for origin in ascend.PLAIN_FORMATS[1:]:
-        try:
-            ruled = apply_rule(
-                printed.device or "", printed.shape, stored_dtype, origin_format=origin, c0=c0
-            )
-        except InvalidArgumentError:
-            continue
-        if ruled.device_dims == dims:
-            return replace(printed, blocks=ruled.blocks, resized=ruled.resized)
-    return printed
+        stored = said.device_dtype or dtype
+        return with_blocks(printed, stored, said.origin_format) if blocked else printed
+    return in_named_format(said.layout or "", shape, dtype) if blocked else None
 
 
 def _counts(values: Sequence[int | None]) -> Ints:

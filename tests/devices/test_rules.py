@@ -136,3 +136,10 @@ def test_channels_last_agrees_with_pytorch():
     assert live.strides == ruled.strides == tensor.stride()
     assert (live.device, live.layout, live.device_dims) == ("cpu", "channels_last", (2, 4, 5, 3))
     assert live.device_bytes == tensor.untyped_storage().nbytes()
+
+
+def test_c0_is_any_size_given_by_name_or_as_a_numpy_integer():
+    named = gw.device_shape((3, 70), "float16", "ascend:FRACTAL_NZ_C0_64")
+    given = gw.device_shape((3, 70), "float16", "ascend:FRACTAL_NZ", c0=np.int64(64))
+    assert named.device_dims == given.device_dims == (2, 1, 16, 64)
+    assert (given.dim(i=3), given.device_bytes) == (64, 4096)

@@ -103,3 +103,38 @@ def test_ascend_dims_from_the_compiler_are_kept_and_explained():
     assert (row["basis"], row["device_bytes"], row["padded_axes"]) == ("compiler", 1120, (3,))
     named = graph_of((1, 3, 5, 7), facts={"layout": "NC1HWC0"}).device_shapes().iloc[0]
     assert (named["basis"], named["device_dims"]) == ("rule", (1, 1, 5, 7, 16))
+
+
+@pytest.mark.parametrize(
+    ("layout", "shape", "dims", "origin", "axes"),
+    [
+        ("FRACTAL_Z", (3, 3, 3, 8), (9, 1, 16, 16), "HWCN", (2, 3)),
+        ("FRACTAL_Z", (3, 3, 3, 3), (9, 1, 16, 16), "NCHW", (0, 1)),
+        ("NC1HWC0", (1, 3, 3, 3), (1, 1, 3, 3, 16), "NHWC", (3,)),
+        ("NC1HWC0", (1000,), (1, 63, 1, 1, 16), "NCHW", (0,)),
+    ],
+)
+def test_a_dumps_origin_format_decides_which_axis_is_blamed(layout, shape, dims, origin, axes):
+    graph = gw.load(f"""
+    graph {{ op {{ name: "w" type: "Data" output_desc {{
+      dtype: DT_FLOAT16 shape {{ dim: {list(dims)} }} layout: "{layout}"
+      attr {{ key: "origin_shape" value {{ list {{ i: {list(shape)} }} }} }}
+      attr {{ key: "origin_format" value {{ s: "{origin}" }} }}
+    }} }} }}""")
+    assert graph.device_shapes().iloc[0]["padded_axes"] == axes
+
+
+def test_a_vector_in_a_named_format_is_laid_out_as_channels():
+    row = graph_of((1000,), facts={"layout": "NC1HWC0"}).device_shapes().iloc[0]
+    assert (row["shape"], row["layout"]) == ((1000,), "NC1HWC0")
+    assert (row["device_dims"], row["wasted_bytes"]) == ((1, 63, 1, 1, 16), 16)
+
+
+def test_tensorflow_keeps_its_channels_last_under_an_ascend_rule():
+    pytest.importorskip("tensorboard")
+    graph = gw.load("""
+    node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_HALF } }
+      attr { key: "shape" value { shape { dim: [{size: 2}, {size: 5}, {size: 7}, {size: 32}] } } } }
+    """)
+    assert graph.device_shapes("ascend:NC1HWC0").iloc[0]["device_dims"] == (2, 2, 5, 7, 16)
+    assert graph.device_shapes("ascend:FRACTAL_Z").iloc[0]["device_dims"] == (10, 2, 16, 16)

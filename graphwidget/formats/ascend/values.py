@@ -128,6 +128,8 @@ def described(descriptor: Any) -> tuple[TensorType, dict[str, Any]]:
         facts["device_dims"] = device.shape
     if device.dtype is not None:
         facts["device_dtype"] = device.dtype
+    if isinstance(origin_format := origin.get("origin_format"), str):
+        facts["origin_format"] = origin_format
     dtype = _dtype(origin.get("origin_data_type")) or device.dtype
     if dtype is None and not shape:
         return TensorType(None, None), {}
