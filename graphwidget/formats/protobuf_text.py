@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+from graphwidget.formats.log_prefixes import without_prefixes
 from graphwidget.formats.protobuf_literals import ENCODERS, STRING, delimited, varint
 from graphwidget.graph import limits
 from graphwidget.graph.errors import FormatError
@@ -29,7 +30,10 @@ _CLOSING_LINE = re.compile(r"^[ \t]*\}[ \t]*$", re.MULTILINE)
 
 
 def find_message(text: str, names: Iterable[str]) -> re.Match[str] | None:
-    """Where a message with these top-level fields starts; group `name` is its first field."""
+    """Where a message with these top-level fields starts; group `name` is its first field.
+
+    Its positions are in its own `string`, which has lost any log prefixes.
+    """
     name = "|".join(names)
     if not any(word in text for word in name.split("|")):
         return None
@@ -38,7 +42,7 @@ def find_message(text: str, names: Iterable[str]) -> re.Match[str] | None:
     # At the start of a line, or as the last thing on a line of the log.
     return re.search(
         rf"(?:^[ \t]*+(?=\w++(?:{opening}|{scalar}))|(?<=[ :\]])(?=\w++ \{{$))(?P<name>{name})\b",
-        text,
+        without_prefixes(text),
         re.MULTILINE,
     )
 
@@ -68,7 +72,7 @@ def parse_text(message_class: Any, text: str, what: str, closed: Collection[str]
     from graphwidget.formats.protobuf_schema import parse_binary
 
     found = find_message(text, message_class.DESCRIPTOR.fields_by_name)
-    start = found.start("name") if found else 0
+    text, start = (found.string, found.start("name")) if found else (text, 0)
     if _CLOSING_LINE.search(text, 0, start):
         start = 0  # What comes before is a damaged part of the message, not a log.
     try:

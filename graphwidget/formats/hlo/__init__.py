@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from graphwidget.formats.log_prefixes import without_prefixes
 from graphwidget.formats.registry import Format, Likeness
 from graphwidget.formats.source import Source
 from graphwidget.graph.columns import Columns
@@ -15,9 +16,9 @@ _MLIR = re.compile(r"\s*+(?:#[^\n]*+\s++)*+module [^\n]*mhlo\.")
 
 
 def _sniff(source: Source) -> Likeness:
-    head = source.head_text[:65_536]
-    if "HloModule" in head and _HEADER.search(head):
+    if "HloModule" in source.head_text and _HEADER.search(without_prefixes(source.head_text)):
         return Likeness.CERTAIN
+    head = source.head_text[:65_536]
     return Likeness.LIKELY if _PARAMETER.search(head) or _MLIR.match(head) else Likeness.NO
 
 
@@ -29,7 +30,7 @@ def _read(source: Source) -> Columns:
             f"{source.label} is StableHLO, not HLO text. Pass the lowered function itself, "
             "or save lowered.as_text('hlo', debug_info=True)."
         )
-    return read_hlo(source.text(), source.label)
+    return read_hlo(without_prefixes(source.text()), source.label)
 
 
 FORMATS = (Format("hlo", "XLA HLO text", sniff=_sniff, read=_read),)

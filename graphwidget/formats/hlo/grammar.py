@@ -30,7 +30,7 @@ _VALUE = (
 )
 
 SPACE = re.compile(_SPACE)
-HEADER = re.compile(rf"^[ \t]*+HloModule[ \t]++%?({_NAME})", re.MULTILINE)
+HEADER = re.compile(rf"^[ \t]*+HloModule[ \t]++%?({_NAME}):?", re.MULTILINE)
 ATTRIBUTE = re.compile(rf"\s*+,{_SPACE}({_NAME})\s*+=\s*+({_VALUE})", re.DOTALL)
 TABLE = re.compile(
     rf"{_SPACE}(FileNames|FunctionNames|FileLocations|StackFrames)\b"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from graphwidget.formats.log_prefixes import without_prefixes
 from graphwidget.formats.registry import Format, Likeness
 from graphwidget.formats.source import Source
 from graphwidget.graph.columns import Columns
@@ -13,7 +14,7 @@ _HEADER = re.compile(r'^[ \t]*graph\(e?".*"\):[ \t]*$', re.MULTILINE)
 
 def _sniff(source: Source) -> Likeness:
     text = source.head_text
-    if '"):' in text and _HEADER.search(text):
+    if '"):' in text and _HEADER.search(without_prefixes(text)):
         return Likeness.CERTAIN
     return Likeness.LIKELY if "] = Node[type=" in text else Likeness.NO
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from graphwidget.formats.call_plan import recursive_calls
+from graphwidget.formats.log_prefixes import without_prefixes
 from graphwidget.formats.readable.syntax import DumpError, GraphText, NodeLine, parse_dump
 from graphwidget.formats.readable.values import unquoted
 from graphwidget.formats.source import Source
@@ -31,7 +32,7 @@ _KINDS = {
 
 def read_dump(source: Source) -> Columns:
     try:
-        return assemble(_Reader(parse_dump(source.text())).draft)
+        return assemble(_Reader(parse_dump(without_prefixes(source.text()))).draft)
     except DumpError as error:
         number, problem = error.args
         raise FormatError(

@@ -27,6 +27,9 @@ _TENSOR = re.compile(r"\[[^\[\]]*\]|<\w+>")
 _ESCAPED_STRING = re.compile(rf"e({QUOTED})")
 # CANN writes strings as they are, quotes and all, so one ends only where its surroundings go on.
 _ATTRIBUTE_STRING = re.compile(rf'"(.*?)"(?=, (?:{QUOTED}|{BARE_KEY}): |\}}\)$)')
+# A kind of value that this reader does not know: words and closed brackets.
+_BRACKETED = r"[(\[{](?:[^()\[\]{}]++|[(\[{][^()\[\]{}]*+[)\]}])*+[)\]}]"
+_OTHER_KIND = re.compile(rf'(?:[^\s,"()\[\]{{}}]++|{_BRACKETED})++(?=, |\}}\)$)')
 _MEMBER_STRING = re.compile(r'"(.*?)"(?=, |\})')
 
 
@@ -59,9 +62,14 @@ def attribute_value(line: str, position: int) -> tuple[Any, int]:
     """The value that starts here, and the position after it."""
     if tensor := _TENSOR.match(line, position):
         return _tensor(tensor[0]), tensor.end()
-    if line.startswith("{", position):
-        return _members(line, position, nested=False)
-    return _scalar(line, position, _ATTRIBUTE_STRING)
+    try:
+        if line.startswith("{", position):
+            return _members(line, position, nested=False)
+        return _scalar(line, position, _ATTRIBUTE_STRING)
+    except ValueError:
+        if other := _OTHER_KIND.match(line, position):
+            return Printed(other[0]), other.end()
+        raise
 
 
 def _members(line: str, position: int, *, nested: bool) -> tuple[list[Any], int]:

@@ -151,3 +151,8 @@ def test_mutated_text_gives_a_graph_or_a_graph_error():
         except gw.GraphError:
             outcomes.add("error")
     assert outcomes == {"graph", "error"}
+
+
+def test_the_oldest_header_ends_in_a_colon():
+    graph = gw.load("HloModule m:\nENTRY %e (a: f32[]) -> f32[] {\n%a = f32[] parameter(0)\n}\n")
+    assert graph.inputs == ("a:0",)

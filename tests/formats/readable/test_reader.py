@@ -98,3 +98,11 @@ def test_other_encodings_and_logs_read_the_same():
 
 def test_mutated_text_gives_a_graph_or_a_graph_error():
     check_mutations(SAMPLE, "readable", 400)
+
+
+@pytest.mark.parametrize("value", ["FORMAT_NCHW", "range(1, 2)", "{a, b}"])
+def test_an_attribute_of_an_unknown_kind_is_shown(value):
+    text = f'graph("g"):\n  %a : [#users=1] = Node[type=A] (attrs = {{q: {value}, z: 1}})\n'
+    graph = gw.load(text)
+    assert graph.node("a").attrs == {"q": value, "z": 1}
+    assert graph.readable_dump() == text
