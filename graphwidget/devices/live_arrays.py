@@ -45,14 +45,18 @@ def _jax_shape(array: Any, dtype: str) -> DeviceShape:
     """Of one shard, if the array is spread over devices."""
     shape = tuple(array.sharding.shard_shape(array.shape))
     device = min(array.sharding.device_set, key=lambda device: device.id)
-    layout = getattr(getattr(array, "format", None), "layout", None)
+    if hasattr(array, "format"):
+        layout = getattr(array.format, "layout", None)
+    else:  # JAX 0.6
+        layout = getattr(getattr(array, "layout", None), "device_local_layout", None)
     if layout is None or dtype not in XLA_NAMES:
         return replace(dense_shape(shape, dtype), device=device.platform)
+    tiling = layout.tiling if hasattr(layout, "tiling") else layout._tiling
     found = XlaShape(
         dtype,
         shape,
         tuple(layout.major_to_minor[::-1]),
-        tuple(tuple(step if step > 0 else None for step in tile) for tile in layout.tiling or ()),
+        tuple(tuple(step if step > 0 else None for step in tile) for tile in tiling or ()),
         getattr(layout, "sub_byte_element_size_in_bits", 0),
     )
     return replace(found.stored(basis="runtime"), device=device.platform)

@@ -10,6 +10,8 @@ from graphwidget.graph.columns import Columns
 
 
 def _accepts(source: object) -> bool:
+    if type(source).__module__.startswith("jaxlib."):
+        return type(source).__name__ in ("XlaComputation", "HloModule")
     if "jax" not in sys.modules or not type(source).__module__.startswith("jax."):
         return False
     stages = sys.modules["jax"].stages

@@ -39,7 +39,7 @@ class Inner(NamedTuple):
 
 
 def is_jaxpr(value: object) -> bool:
-    return hasattr(value, "eqns") and hasattr(value, "invars")
+    return hasattr(value, "eqns") and hasattr(opened(value)[0], "invars")
 
 
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
@@ -61,11 +61,13 @@ def inlined_jaxpr(equation: Any) -> Any:
         return None
     found = (equation.params.get(key) for key in ("jaxpr", "call_jaxpr", "fun_jaxpr"))
     jaxpr = next(filter(is_jaxpr, found), None)
-    return jaxpr if jaxpr is not None and len(jaxpr.invars) == len(equation.invars) else None
+    fits = jaxpr is not None and len(opened(jaxpr)[0].invars) == len(equation.invars)
+    return jaxpr if fits else None
 
 
 def only_call(jaxpr: Any) -> Any:
     """The jaxpr of `f`, if this one does nothing but return `jit(f)` of its inputs; else None."""
+    jaxpr = opened(jaxpr)[0]
     if len(jaxpr.eqns) != 1:
         return None
     call = jaxpr.eqns[0]
@@ -96,7 +98,8 @@ def inner_jaxprs(equation: Any) -> list[Inner]:
 
 def input_names(equation: Any, inner: Inner) -> list[str]:
     """A body's inputs by their role: captured from outside, carried round, or sliced."""
-    name, params, count = equation.primitive.name, equation.params, len(inner.jaxpr.invars)
+    name, params = equation.primitive.name, equation.params
+    count = len(opened(inner.jaxpr)[0].invars)
     if name == "scan":
         roles = ["captured"] * params["num_consts"] + ["carry"] * params["num_carry"]
         roles += ["slice"] * (count - len(roles))

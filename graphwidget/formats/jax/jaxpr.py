@@ -134,7 +134,7 @@ class _Reader:
 
     def body(self, jaxpr: Any, site: _Site, input_paths: Sequence[str]) -> _Walk:
         block, body = site.block, self._draft.bodies[site.body]
-        for path, variable in zip(input_paths, jaxpr.invars, strict=True):
+        for path, variable in zip(input_paths, equations.opened(jaxpr)[0].invars, strict=True):
             weight = body.owner < 0 and _WEIGHT.search(path) and not _NOT_WEIGHT.search(path)
             op, kind = ("Parameter", Kind.PARAMETER) if weight else ("Data", Kind.INPUT)
             block.inputs.append(self._add(site, path, op, [variable], kind)[1])

@@ -22,6 +22,9 @@ def read_stage(source: Any) -> Columns:
                 "This backend gives no text for a compiled function. Load jit(f).lower(x) instead."
             )
         return read_hlo(text, "The compiled function", _platform(source))
+    if type(source).__module__.startswith("jaxlib."):
+        module = source.get_hlo_module() if hasattr(source, "get_hlo_module") else source
+        return read_hlo(module.to_string(), "The HLO module")
     if isinstance(source, jax.stages.Traced):
         source = source.jaxpr
     return assemble(read_jaxpr(source).draft)

@@ -3,6 +3,7 @@ import pytest
 
 jax = pytest.importorskip("jax")
 import jax.numpy as jnp
+from jax import export
 
 import graphwidget as gw
 from tests.invariants import check_invariants
@@ -24,6 +25,8 @@ STAGES = {
     "traced": lambda f: jax.jit(f).trace(*ARGS),
     "lowered": lambda f: jax.jit(f).lower(*ARGS),
     "compiled": lambda f: jax.jit(f).lower(*ARGS).compile(),
+    "computation": lambda f: jax.jit(f).lower(*ARGS).compiler_ir("hlo"),
+    "module": lambda f: jax.jit(f).lower(*ARGS).compiler_ir("hlo").get_hlo_module(),
 }
 
 
@@ -59,7 +62,7 @@ def test_stablehlo_text_is_refused_with_the_way_to_get_hlo():
 
 
 def test_symbolic_sizes_can_be_bound():
-    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 128"), jnp.float32)
+    spec = jax.ShapeDtypeStruct(export.symbolic_shape("batch, 128"), jnp.float32)
     graph = gw.load(jax.make_jaxpr(lambda x: jnp.concatenate([x, x]))(spec))
     table = graph.device_shapes("tpu-v4", sizes={"batch": 3})
     assert table["device_dims"].tolist() == [(4, 128), (8, 128)]

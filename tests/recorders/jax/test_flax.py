@@ -28,7 +28,7 @@ class Block(nnx.Module):
 
 class Stack(nnx.Module):
     def __init__(self):
-        self.blocks = nnx.List([Block(nnx.Rngs(seed)) for seed in range(2)])
+        self.blocks = getattr(nnx, "List", list)([Block(nnx.Rngs(seed)) for seed in range(2)])
 
     def __call__(self, x):
         for block in self.blocks:
@@ -59,6 +59,7 @@ def test_nnx_modules_are_scopes_that_hold_their_weights():
 
 
 def test_a_recorded_nnx_training_step_updates_what_a_plain_one_does():
+    pytest.importorskip("flax", minversion="0.11")
     @nnx.jit
     def step(model, optimizer, x):
         optimizer.update(model, nnx.grad(lambda m: (m(x) ** 3).mean())(model))

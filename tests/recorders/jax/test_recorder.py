@@ -30,12 +30,14 @@ clipped.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -0.1, 0.1),))
 
 
 def through_a_ref(x):
+    pytest.importorskip("jax", minversion="0.8")
     total = jax.new_ref(x)
     total[...] += 1
     return total[...]
 
 
 def sharded(x):
+    pytest.importorskip("jax", minversion="0.7")
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), "i")
     spec = jax.sharding.PartitionSpec("i")
     return jax.shard_map(lambda v: v * 2, mesh=mesh, in_specs=spec, out_specs=spec)(x)
