@@ -175,6 +175,8 @@ class Observer(TorchDispatchMode):
 
     def _enter_module(self, module: torch.nn.Module, args: tuple[Any, ...]) -> None:
         if (trace := self._here()) is None:
+            if (watching := self.trace) is not None and watching.modules.in_root(module):
+                self._note("The model ran on another thread, where nothing is recorded or watched.")
             return
         if is_wrapper(module):
             trace.modules.met.append(module)

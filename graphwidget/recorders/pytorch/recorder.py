@@ -24,6 +24,8 @@ from graphwidget.runs.step import Step
 
 class TorchRecorder:
     def __init__(self, source: Any, plan: Plan) -> None:
+        if isinstance(source, torch.export.ExportedProgram):
+            source = source.module()
         if not callable(source):
             raise InvalidArgumentError(
                 f"Cannot record a {type(source).__name__}. Give a torch.nn.Module or a function."

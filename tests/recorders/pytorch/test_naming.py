@@ -169,6 +169,12 @@ def test_a_scripted_module_is_captured_flat():
     assert "layers.0/up/weight" in graph.upstream(graph.outputs[0]).index
 
 
+def test_an_exported_program_can_be_captured():
+    model, x = Net(), torch.randn(3, 4)
+    run = captured(torch.export.export(model, (x,)), x)
+    np.testing.assert_array_equal(run.value("output"), as_array(model(x)))
+
+
 def test_lazy_modules_get_their_parameters():
     graph = captured(nn.Sequential(nn.LazyLinear(2)), torch.ones(3, 4)).graph
     assert graph.node("0/weight").kind == "parameter"

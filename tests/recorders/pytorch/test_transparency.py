@@ -197,6 +197,16 @@ def test_work_on_another_thread_is_left_alone():
         thread.join()
         model(torch.ones(1, 4))
     assert set(run.graph.nodes["scope"]) == {""}
+    assert not run.notes
+
+
+def test_the_run_says_so_when_the_model_ran_on_another_thread():
+    model = Net()
+    with gw.record(model) as run:
+        thread = threading.Thread(target=model, args=(torch.ones(1, 4),))
+        thread.start()
+        thread.join()
+    assert any("another thread" in note for note in run.notes)
 
 
 @pytest.mark.parametrize("how", ["wrapper", "in place", "function", "original"])
