@@ -44,7 +44,8 @@ def range_check(run: Run, dtype: Any) -> pd.DataFrame:
     peak = table["peak"].to_numpy()
     with np.errstate(divide="ignore"):
         table.insert(5, "headroom", limit / peak)
-    table.insert(6, "overflows", pd.arrays.BooleanArray(peak >= _rounds_up(name), np.isnan(peak)))
+    overflows: Any = pd.arrays.BooleanArray(peak >= _rounds_up(name), np.isnan(peak))
+    table.insert(6, "overflows", overflows)
     table.attrs["notes"] = notes = [note for note in run.notes if name and name in note]
     if name in set(table["dtype"]):
         for note in notes:

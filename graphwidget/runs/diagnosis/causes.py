@@ -160,6 +160,8 @@ def misuse_of(evidence: Evidence, state: State) -> Cause:
             return Cause("invalid", "multiplied 0 by an infinity")
         if op.family is Family.DIVIDE:
             return Cause("invalid", "divided an infinity by another")
+    if op.family is Family.MOVE:
+        return Cause("invalid", "picked an element that is masked")
     if op.family is Family.LOSS:
         return Cause("invalid", "scored a target whose class is masked")
     return Cause("invalid", "did arithmetic on a deliberate infinity")

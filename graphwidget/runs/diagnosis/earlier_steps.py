@@ -22,7 +22,7 @@ def follow_back(run: Run, harm: Harm) -> tuple[list[Harm], str]:
         evidence, origin = stages[0].evidence, stages[0].origin
         if origin.source < 0:
             return stages, ""
-        if origin.source != origin.tensor:
+        if origin.source != origin.tensor or evidence.op(origin.tensor).operands:
             return stages, ", written into it during this step"
         if not earlier:
             return stages, " from the start of the recording"

@@ -77,6 +77,8 @@ def value_of(step: Step, tensor: int) -> NDArray[Any] | None:
     if (kept := step.values.get(tensor)) is not None:
         return kept
     node = int(columns.tensor_node[tensor])
+    if columns.kind[node] != Kind.OP and (made := columns.operands[node]):
+        return step.values.get(made[0])  # an argument or weight that ops in this step made
     try:
         return None if columns.kind[node] == Kind.OP else columns.details.value(node)
     except GraphError:  # the weight's file has changed

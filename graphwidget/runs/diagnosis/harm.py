@@ -57,12 +57,14 @@ def _losses(step: Step) -> list[int]:
         return step.roles.losses
     columns = step.graph.columns
     scalars = np.flatnonzero(columns.tensor_elements == 1).tolist()
-    if not (scalars := _bad(step, scalars)):
+    if not (bad := _bad(step, scalars)):
         return []
     evidence, after = Evidence(step), max(step.roles.outputs, default=len(step.stats))
+    if any(evidence.op(tensor).family is Family.LOSS for tensor in scalars):
+        after = len(step.stats)  # beside a loss op, a mean is only a metric
     return [
         tensor
-        for tensor in scalars
+        for tensor in bad
         if all(
             op_key(columns.op(reader)) in ("localscalardense", "item")
             for reader in columns.users[tensor]

@@ -161,7 +161,7 @@ def written(evidence: Evidence, origin: Origin, state: State) -> Origin:
 
 def _holder(evidence: Evidence, op: Op, tensor: int) -> int:
     """The model's argument that the tensor is, or the parameter that it overwrites; else -1."""
-    if evidence.kind(tensor) == Kind.INPUT and tensor not in evidence.links:
+    if evidence.kind(tensor) in (Kind.INPUT, Kind.PARAMETER) and tensor not in evidence.links:
         return tensor
     if evidence.phase(op.node) == Phase.OPTIMIZER:
         return -1

@@ -88,8 +88,6 @@ def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
         texts = [str(row[0]) if len(row) == 1 else str(list(row)) for row in rows_found]
         action = f"got {_listed(texts, 'softmax row')} wholly masked"
     parts: list[str | Phrase] = [link, f" {action}"]
-    if origin.mask >= 0 and origin.cause.name != "masked_row":
-        parts += [", with the infinity from ", _link(evidence, evidence.node(origin.mask))]
     forward = evidence.step.roles.forward_of.get(node)
     if forward is not None:
         parts += [" in the backward pass of ", _link(evidence, forward)]
@@ -98,6 +96,8 @@ def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
     parts.append(_iteration(evidence, node))
     if location := location_of(evidence, node):
         parts.append(f" ({PureWindowsPath(location).name})")
+    if origin.mask >= 0 and origin.cause.name != "masked_row":
+        parts += [", with the infinity from ", _link(evidence, evidence.node(origin.mask))]
     return parts
 
 

@@ -58,6 +58,11 @@ def decomposed_norm(x):
     return x * (x.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt()
 
 
+def loss_and_empty_metric(logits, labels):
+    logits[labels > 9].mean().item()
+    return F.cross_entropy(logits, labels)
+
+
 def best_logit(logits, _):
     return logits.amax(-1).mean()
 
@@ -111,6 +116,7 @@ HEALTHY = {
     "NaN under ignore_index": (Job(RNN, loss=nan_under_ignore_index, train=False), DISCARDED),
     "gradients cleaned before the update": (
         Job(CNN, lambda x: x.sqrt(), after_backward=clean_gradients), DISCARDED),
+    "NaN in a logged metric": (Job(RNN, loss=loss_and_empty_metric, train=False), DISCARDED),
     "quantile of ones": (Job(RNN, lambda x: x + torch.ones(9).quantile(0.5)), None),
     "logsumexp of ones": (Job(RNN, lambda x: x + torch.ones(9).logsumexp(0)), None),
 }

@@ -192,6 +192,9 @@ FAULTS = {
         Job(last=ban_class(4), loss=entropy), "invalid", "mul", "", "# entropy"),
     "target on a masked class": Fault(
         Job(last=ban_class(2)), "invalid", "nll_loss_forward", "", says="masked"),
+    "masked class gathered": Fault(
+        Job(last=ban_class(2), loss=lambda out, y: -out.gather(1, y[:, None]).mean()),
+        "invalid", "gather", "", says="masked"),
     "label smoothing over masked logits": Fault(
         Job(last=ban_class(4), loss=lambda out, y: F.cross_entropy(out, y, label_smoothing=0.1)),
         "invalid", "sum", ""),
@@ -237,6 +240,10 @@ FAULTS = {
     "weight replaced inside the loop": Fault(
         Job(RNN, in_step=lambda step, m, _: step == 1 and m.head.bias.data.fill_(NAN)),
         "parameter", "Parameter", "head", step=1, says="head/bias"),
+    "weight's data reassigned inside the loop": Fault(
+        Job(RNN, in_step=lambda step, m, _: step == 1 and
+            setattr(m.head.bias, "data", torch.full((5,), NAN))),
+        "parameter", "Parameter", "head", step=1, says="during this step"),
     "discarded NaN before the real one": Fault(
         Job(slot=discard_then_fail), "invalid", "log", line="# real"),
     "discarded NaN in a nested choice": Fault(
