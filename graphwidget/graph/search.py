@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -10,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphwidget.graph import limits
 from graphwidget.graph.adjacency import Ints
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
-from graphwidget.graph.errors import InvalidArgumentError, LimitError
+from graphwidget.graph.errors import InvalidArgumentError
+from graphwidget.graph.regex_search import match_regex
 
 CATEGORIES = ("parameter", "weight", "gradient", "activation")
 ACTIVATIONS = frozenset(
@@ -53,7 +52,7 @@ class Searcher:
         columns = self._columns
         if not isinstance(text, str):
             raise InvalidArgumentError(f"The search text is a str; got {text!r}.")
-        found = self._match_regex(text) if regex and text else self._match_text(text)
+        found = match_regex(text, self._names) if regex and text else self._match_text(text)
         nodes, scopes = found[: len(columns)], found[len(columns) :]
         scopes &= (columns.hierarchy.owner < 0) & (op is None and category is None)
         scopes[0] = False
@@ -71,40 +70,6 @@ class Searcher:
             return np.ones(len(self._names), dtype=bool)
         folded = text.casefold()
         return np.frombuffer(bytearray([folded in name for name in self._folded_names]), bool)
-
-    def _match_regex(self, text: str) -> NDArray[np.bool_]:
-        import regex  # unlike re, it can be given a time limit
-
-        _check_repeats(text)
-        try:
-            search = regex.compile(text, regex.IGNORECASE).search
-        except (regex.error, RecursionError, OverflowError, ValueError) as error:
-            raise InvalidArgumentError(f"{text!r} is not a valid regex: {error}.") from None
-        names = self._names
-        seconds = limits.REGEX_SECONDS * max(1, len(names) / 500_000)
-        deadline = time.monotonic() + seconds
-        found = bytearray()
-        try:
-            for name in names:
-                left = deadline - time.monotonic()
-                if left <= 0:
-                    raise TimeoutError
-                found.append(search(name, timeout=left) is not None)
-        except TimeoutError:
-            raise LimitError(
-                f"The regex {text!r} ran for over {seconds:g} s. Avoid nested repeats like (a+)+."
-            ) from None
-        return np.frombuffer(found, bool)
-
-
-def _check_repeats(pattern: str) -> None:
-    """Compiling unrolls counted repeats, and the time limit does not cover that."""
-    import regex
-
-    unrolled = 1
-    for count in regex.findall(r"\{\s*([0-9]{1,18})", pattern):
-        unrolled *= max(1, int(count))
-    limits.check_limit("The product of a regex's counted repeats", unrolled, 1_000_000)
 
 
 def category_mask(columns: Columns, category: str) -> NDArray[np.bool_]:

@@ -169,6 +169,11 @@ class GraphWidget(WidgetTraits):
     def run(self) -> Run | None:
         return self._view.subject.run
 
+    @property
+    def shown(self) -> Any:
+        """What the widget was given, such as a Comparison or a GraphDiff."""
+        return self._view.subject.shown
+
     def focus(self, name: str | None = None) -> None:
         """Selects a node or scope and brings it into view. With no name, takes the keyboard."""
         if name is None:

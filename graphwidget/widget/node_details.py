@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from graphwidget.graph.columns import Columns
+from graphwidget.graph.draft import Kind
 from graphwidget.graph.tensor_type import shape_text
 from graphwidget.widget.wire import Json
 
 _LONGEST = 400
 _MOST_ROWS = 200
+_MOST_USERS = 20
 
 
 def _text(value: Any) -> str:
@@ -26,6 +30,17 @@ def _text(value: Any) -> str:
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
 
 
+def _pairs(values: Mapping[str, Any]) -> list[list[str]]:
+    return [[key, _text(value)] for key, value in islice(values.items(), _MOST_ROWS)]
+
+
+def describe_briefly(columns: Columns, node: int) -> Json:
+    """An op's attributes and source line, which is all that a large saved page has room for."""
+    attrs = columns.details.attrs(node) if columns.kind[node] == Kind.OP else {}
+    found = {"attrs": _pairs(attrs), "location": columns.locations[node]}
+    return {key: value for key, value in found.items() if value}
+
+
 def describe_node(columns: Columns, node: int) -> Json:
     """What a page does not carry. Empty parts are left out."""
     details = columns.details
@@ -33,11 +48,12 @@ def describe_node(columns: Columns, node: int) -> Json:
     names = details.input_names(node)
     outputs = columns.outputs(node)[:_MOST_ROWS]
     facts = details.facts(outputs[0]) if outputs else {}
+    users = dict.fromkeys(user for tensor in outputs for user in columns.users[tensor])
     found = {
         "fullName": columns.full_names[node],
         "device": columns.devices[node],
         "location": columns.locations[node],
-        "attrs": [[key, _text(value)] for key, value in details.attrs(node).items()][:_MOST_ROWS],
+        "attrs": _pairs(details.attrs(node)),
         "facts": [[key.replace("_", " "), _text(value)] for key, value in facts.items()],
         "inputs": [
             [names[position] if position < len(names) else str(position), columns.tensor_name(t)]
@@ -45,6 +61,7 @@ def describe_node(columns: Columns, node: int) -> Json:
             if t >= 0
         ],
         "outputs": [columns.tensor_full_name(tensor) for tensor in outputs],
+        "users": [columns.names[user] for user in islice(users, _MOST_USERS)],
         "controls": [columns.names[source] for source in columns.controls[node][:_MOST_ROWS]],
     }
     return {key: value for key, value in found.items() if value}

@@ -10,7 +10,7 @@ from typing import Any
 from graphwidget.graph.errors import GraphError
 from graphwidget.widget import wire
 from graphwidget.widget.features import all_features
-from graphwidget.widget.node_details import describe_node
+from graphwidget.widget.node_details import describe_briefly, describe_node
 from graphwidget.widget.picture.pages import Picture
 from graphwidget.widget.view import View
 from graphwidget.widget.wire import Json
@@ -85,10 +85,11 @@ def pack_paint(view: View, scopes: list[int]) -> str:
 def pack_answers(view: View, budget: Budget, *, values: bool = False) -> str:
     columns = view.graph.columns
     answers: dict[str, Any] = {}
+    describe = describe_node if len(columns) <= NOTEBOOK.details else describe_briefly
     if len(columns) <= budget.details:
         for node, name in enumerate(columns.names):
             try:
-                described: Json = describe_node(columns, node)
+                described: Json = describe(columns, node)
             except GraphError as error:
                 described = {"problem": str(error)}
             answers[wire.answer_key("details", {"name": name})] = described

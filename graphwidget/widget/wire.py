@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 MAX_ROWS = 1_000
 _SAFE_INTEGER = 2**53
+_KEYS = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
 
 
 @dataclass
@@ -45,7 +46,7 @@ def unpack(packed: str) -> Any:
 
 def answer_key(kind: str, params: Mapping[str, Any]) -> str:
     """Names a stored answer, as the browser does when it asks."""
-    return json.dumps([kind, *sorted(params.items())], separators=(",", ":"), ensure_ascii=False)
+    return _KEYS.encode([kind, *sorted(params.items())])
 
 
 def param(params: Mapping[str, Any], name: str, expected: type[T]) -> T:

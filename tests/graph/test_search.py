@@ -1,8 +1,10 @@
+import re
+
 import pytest
 
 import graphwidget as gw
 from graphwidget.graph import limits
-from tests.graph.samples import small_graph
+from tests.graph.samples import random_graph, small_graph
 
 
 def test_search_finds_nodes_and_scopes_in_any_case():
@@ -51,3 +53,24 @@ def test_a_bad_or_runaway_regex_is_an_error(monkeypatch):
     monkeypatch.setattr(limits, "REGEX_SECONDS", 0.05)
     with pytest.raises(gw.LimitError, match="ran for over"):
         b.build().search("(a|aa)+$", regex=True)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"^a",
+        r"1$",
+        r"a*",
+        r"^b.*n\d$|c/c",
+        r"\bn1\b",
+        r"[^/]+/n2",
+        r"\An",
+        r"a(?!/b)",
+        r"7\sa",
+        "$",
+    ],
+)
+def test_a_regex_matches_what_re_matches_in_each_name_alone(pattern):
+    graph, _ = random_graph(0, count=1_200)
+    expected = [name for name in graph.search().index if re.search(pattern, name)]
+    assert list(graph.search(pattern, regex=True).index) == expected

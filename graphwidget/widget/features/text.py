@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 # A dump reads weights, so only that of a small graph travels with a notebook.
 _NOTEBOOK_NODES, _NOTEBOOK_WEIGHT_BYTES = 250, 2**20
-_EXPORT_NODES, _EXPORT_PAGES, _EXPORT_SCOPES = 50_000, 30, 30
+# Writing a dump takes longer than all else in a saved page, so a larger graph's is only begun.
+_EXPORT_NODES, _EXPORT_PAGES, _EXPORT_SCOPES = 50_000, 3, 30
 
 
 class Text(Feature):
@@ -39,8 +40,9 @@ class Text(Feature):
         hierarchy = view.picture.hierarchy
         outermost = (scope for level in hierarchy.levels for scope in level.tolist())
         answers = {}
-        for scope in islice(outermost, _EXPORT_SCOPES if export else 1):
-            for shapes in (False, True):
+        small = len(columns) <= _NOTEBOOK_NODES
+        for scope in islice(outermost, _EXPORT_SCOPES if export and small else 1):
+            for shapes in (False, True) if small else (False,):
                 for page in range(1 if scope else _EXPORT_PAGES):
                     params = {"scope": hierarchy.names[scope], "shapes": shapes, "page": page}
                     params |= {"step": view.step, "rank": view.process_rank}

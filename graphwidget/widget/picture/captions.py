@@ -25,6 +25,7 @@ _SMALL_SCOPE = 3  # ops
 class Captions:
     def __init__(self, columns: Columns, hierarchy: Hierarchy, roles: Ints) -> None:
         self._columns, self._roles = columns, roles
+        self._lines: dict[int, str] = {}
         self.op_family = [family_of(op) for op in columns.ops.texts]
         family = np.array([FAMILIES.index(name) for name in self.op_family], dtype=np.int8)
         family = family[columns.ops.codes]
@@ -66,15 +67,22 @@ class Captions:
 
     def of_stored(self, node: int, tensor: int) -> str:
         """The line that stands for a weight or constant in its consumer."""
+        if tensor not in self._lines:
+            self._lines[tensor] = self._line(node, tensor)
+        return self._lines[tensor]
+
+    def _line(self, node: int, tensor: int) -> str:
         columns = self._columns
         shape = shape_text(columns.tensor_type(tensor).shape)
         source = self._source(node)
         name = last_segment(columns.names[source])
-        if source == node and 0 <= columns.tensor_elements[tensor] <= _SPELLED_OUT:
+        # Optimisers turn constants into weights, named after the tensors that they replace.
+        is_weight = columns.kind[source] == Kind.PARAMETER and len(name) <= _SHORT_NAME
+        is_weight = is_weight and is_float(columns.tensor_type(tensor).dtype)
+        most = 1 if is_weight else _SPELLED_OUT
+        if source == node and 0 <= columns.tensor_elements[tensor] <= most:
             value = self._value_text(node)
-            # Optimisers turn constants into weights, named after the tensors that they replace.
-            is_named = is_float(columns.tensor_type(tensor).dtype) and len(name) <= _SHORT_NAME
-            if value and not (is_named and columns.kind[node] == Kind.PARAMETER):
+            if value and not is_weight:
                 return value
             shape = f"= {value}" if value else shape
         return f"{name if columns.kind[source] == Kind.PARAMETER else 'const'} {shape}".strip()

@@ -57,6 +57,10 @@ class Picture:
         several = len(columns.graph_names) > 1
         self.graph_scopes = dict.fromkeys(columns.graph_names if several else ())
         self._trains = bool(self.training.any())
+        # Indexing a memoryview gives a plain int, several times faster than indexing an array.
+        self._producer, self._role = self.borders.producer.data, self.roles.data
+        self._op, self._first_output = columns.ops.codes.data, columns.output_offsets.data
+        self._type, self._tensor_count = columns.type_code.data, columns.tensor_count
         self._results = set(columns.graph_outputs)
         self._types = [(dtype, shape_text(shape)) for dtype, shape in columns.types]
 
@@ -132,7 +136,7 @@ class Picture:
         for number, (node, child) in enumerate(places):
             if node >= 0:
                 marks = [signal * 2 for signal in borders.reads[node]]
-                made = [*columns.outputs(node)] + [columns.tensor_count + node] * controls
+                made = [*columns.outputs(node)] + [self._tensor_count + node] * controls
             else:
                 marks, made = borders.entering[child], borders.leaving[child]
             for mark in marks:
@@ -142,12 +146,12 @@ class Picture:
                     if mark & 1:
                         end.shape_only.append(number)
             for signal in made:
-                if signal < columns.tensor_count or self._is_awaited(signal):
+                if signal < self._tensor_count or self._is_awaited(signal):
                     (ends.get(signal) or ends.setdefault(signal, _Ends())).source = number
         return ends
 
     def _is_awaited(self, signal: int) -> bool:
-        return signal - self.columns.tensor_count in self._control_sources
+        return signal - self._tensor_count in self._control_sources
 
     @cached_property
     def _control_sources(self) -> set[int]:
@@ -155,7 +159,7 @@ class Picture:
 
     def _node_item(self, node: int, numbers: dict[int, int]) -> Json:
         columns = self.columns
-        code = columns.ops.codes[node]
+        code = self._op[node]
         ins = [numbers.get(signal) for signal in self.borders.reads[node]]
         outs = [numbers.get(signal) for signal in columns.outputs(node)]
         item = {
@@ -170,7 +174,7 @@ class Picture:
             item["ins"] = [number for number in dict.fromkeys(ins) if number is not None]
             item["outs"] = [number for number in outs if number is not None]
             item["partial"] = True
-        if role := self.roles[node]:
+        if role := self._role[node]:
             item["role"] = _ROLE_NAMES[role]
         if size := int(columns.node_parameters[node]):
             item["parameters"] = size
@@ -212,17 +216,17 @@ class Picture:
 
     def _wire(self, signal: int, end: _Ends, exits: bool) -> Json:
         columns = self.columns
-        node = int(self.borders.producer[signal])
+        node = self._producer[signal]
         wire = {"id": signal, "node": columns.names[node], "from": end.source, "to": end.targets}
-        if signal >= columns.tensor_count:
+        if signal >= self._tensor_count:
             wire["control"] = True
         else:
-            wire["slot"] = signal - int(columns.output_offsets[node])
-            wire["op"] = columns.op(node)
-            wire["dtype"], wire["shape"] = self._types[columns.type_code[signal]]
-        if role := self.roles[node]:
+            wire["slot"] = signal - self._first_output[node]
+            wire["op"] = columns.ops.texts[self._op[node]]
+            wire["dtype"], wire["shape"] = self._types[self._type[signal]]
+        if role := self._role[node]:
             wire["role"] = _ROLE_NAMES[role]
-            if role <= Role.DERIVED and signal < columns.tensor_count:
+            if role <= Role.DERIVED and signal < self._tensor_count:
                 wire["line"] = self.captions.of_stored(node, signal)
         if exits:
             wire["exits"] = True

@@ -1,0 +1,71 @@
+"""Matches a user's regex against many names, under a time limit."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph import limits
+from graphwidget.graph.errors import InvalidArgumentError, LimitError
+
+_CHUNK = 1_000  # names
+_MOST_UNROLLED = 1_000_000
+# What could match a line break or look past one, and so tell a name from a line of a longer text.
+_SEES_LINES = re.compile(r"\[\^|\[:|\(\?(?!:)|\(\*|\\[^dwSbB\W]|[\0-\n]")
+
+
+def match_regex(text: str, names: list[str]) -> NDArray[np.bool_]:
+    import regex  # unlike re, it can be given a time limit
+
+    _check_repeats(text)
+    try:
+        single = regex.compile(text, regex.IGNORECASE)
+        lines = None
+        if not _SEES_LINES.search(text):
+            lines = regex.compile(f"(?:{text}).*", regex.IGNORECASE | regex.MULTILINE)
+    except (regex.error, RecursionError, OverflowError, ValueError) as error:
+        raise InvalidArgumentError(f"{text!r} is not a valid regex: {error}.") from None
+
+    seconds = limits.REGEX_SECONDS * max(1, len(names) / 500_000)
+    deadline = time.monotonic() + seconds
+    found = np.zeros(len(names), dtype=bool)
+    try:
+        for start in range(0, len(names), _CHUNK):
+            chunk = names[start : start + _CHUNK]
+            found[start : start + _CHUNK][_matches(single, lines, chunk, deadline)] = True
+    except TimeoutError:
+        raise LimitError(
+            f"The regex {text!r} ran for over {seconds:g} s. Avoid nested repeats like (a+)+."
+        ) from None
+    return found
+
+
+def _matches(single: Any, lines: Any, names: list[str], deadline: float) -> Any:
+    """The positions of the names that match."""
+    # A timed call costs ten times a match, so one call scans many names where that is the same.
+    joined = "\n".join(names)
+    if lines is None or joined.count("\n") >= len(names):
+        return [i for i, name in enumerate(names) if single.search(name, timeout=_left(deadline))]
+    starts = [match.start() for match in lines.finditer(joined, timeout=_left(deadline))]
+    if not starts:
+        return starts
+    ends = np.cumsum(np.fromiter(map(len, names), np.int64, len(names)) + 1)
+    return np.searchsorted(ends, starts, side="right")
+
+
+def _left(deadline: float) -> float:
+    if (left := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return left
+
+
+def _check_repeats(text: str) -> None:
+    """Compiling unrolls counted repeats, and the time limit does not cover that."""
+    unrolled = 1
+    for count in re.findall(r"\{\s*([0-9]{1,18})", text):
+        unrolled *= max(1, int(count))
+    limits.check_limit("The product of a regex's counted repeats", unrolled, _MOST_UNROLLED)
