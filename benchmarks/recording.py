@@ -102,9 +102,9 @@ def main():
         ('GPT-2 AdamW step, `watch="nan"`', watching, 2.7, ""),
         ("ResNet-50 forward, skipped by `every`", skipped, 1.03, ""),
     ):
-        print(
-            f"| {name} | {plain * 1e3:.0f} ms | {first:.2f}x | {later:.2f}x | {target}x | {peer} |"
-        )
+        start = "" if "skipped" in name else f"{first:.2f}x"  # step 0 is always recorded
+        goal = f"{target}x, {'met' if later <= target else 'missed'}"
+        print(f"| {name} | {plain * 1e3:.0f} ms | {start} | {later:.2f}x | {goal} | {peer} |")
     print(f"\nCapturing a 70B Llama on the meta device: {meta:.1f} s")
 
 
