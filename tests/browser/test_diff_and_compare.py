@@ -70,7 +70,7 @@ def test_a_comparison_opens_at_the_divergence_with_both_tensors(show, comparison
     widget = comparison.show()
     page = show(widget)
     assert (widget.selected, widget.color) == (ALTERED, "error")
-    assert "first divergence" in boxes(page)["encoder/layer.2/mlp/up"]["subtitle"]
+    assert "first divergence" in boxes(page)[ALTERED]["subtitle"]
     first, second = comparison.values(ALTERED)
     viewer = page.get_by_role("tabpanel", name="Values")
     for label, array in (

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 from graphwidget.graph.draft import Kind
@@ -208,4 +208,5 @@ def _surroundings(side: Outline, node: int) -> str:
 
 
 def _common_scope(scopes: Iterable[str]) -> str:
-    return os.path.commonprefix([f"{scope}/" for scope in scopes]).rpartition("/")[0]
+    levels = zip(*(scope.split("/") for scope in set(scopes)), strict=False)
+    return "/".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))

@@ -20,6 +20,7 @@ _LONGEST_VALUE, _MAX_DETOUR = 60, 500
 class Differences:
     def __init__(self, matching: Matching) -> None:
         self._before, self._after = matching.before, matching.after
+        self._matching = matching
         self._forward, self._backward = matching.forward, matching.backward
         self._detours: tuple[dict[int, set[int]], ...] = ({}, {})
         self._types = [
@@ -139,13 +140,7 @@ class Differences:
     def output_changes(self) -> Iterator[tuple[bool, int, str]]:
         """(whether in the new graph, node, words) where the graph's or a body's results differ."""
         before, after = self._before, self._after
-        bodies = {(body.owner, body.label): body for body in after.columns.bodies}
-        lists = [(before.columns.graph_outputs, after.columns.graph_outputs)]
-        for body in before.columns.bodies:
-            owner = self._forward[body.owner] if body.owner >= 0 else -1
-            if owner >= 0 and (other := bodies.get((owner, body.label))):
-                lists.append((body.outputs, other.outputs))
-        for ours, theirs in lists:
+        for ours, theirs in self._matching.result_lists():
             pairs = zip(ours, theirs, strict=False)
             kept = {n for n, pair in enumerate(pairs) if self.same_source(*pair)}
             olds = {self._moved(t): t for n, t in enumerate(ours) if n not in kept and t >= 0}

@@ -34,6 +34,17 @@ class Matching:
         self._news = [node for node in self._news if self._free[1][node]]
         return self._olds, self._news
 
+    def result_lists(self) -> list[tuple[list[int], list[int]]]:
+        """The old and new outputs of the graph, and of each body whose owner has a partner."""
+        before, after = self.before, self.after
+        bodies = {(body.owner, body.label): body for body in after.columns.bodies}
+        lists = [(before.columns.graph_outputs, after.columns.graph_outputs)]
+        for body in before.columns.bodies:
+            owner = self.forward[body.owner] if body.owner >= 0 else -1
+            if owner >= 0 and (other := bodies.get((owner, body.label))):
+                lists.append((body.outputs, other.outputs))
+        return lists
+
     def names_first(self) -> Matching:
         self._by_names()
         self._by_hashes()
@@ -83,7 +94,7 @@ class Matching:
         self._by(lambda side: side.digests)
 
     def _by_neighbours(self, *, loose: bool) -> None:
-        """Spreads from each pair to nodes that are wired to it alike. `loose` ignores attributes."""
+        """Spreads from each pair to nodes wired to it alike. `loose` ignores attributes."""
         left = self._left()
         if not all(left):
             return

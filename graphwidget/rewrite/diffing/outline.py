@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,9 +36,7 @@ class Outline:
         self.maker: list[int] = columns.tensor_node.tolist()
         self.offsets: list[int] = columns.output_offsets.tolist()
         values, bounds = columns.operands.values.tolist(), columns.operands.offsets.tolist()
-        self.operands: list[list[int]] = [
-            values[a:b] for a, b in zip(bounds, bounds[1:], strict=False)
-        ]
+        self.operands: list[list[int]] = [values[a:b] for a, b in pairwise(bounds)]
         self.order: list[int] = file_order(len(columns), *columns.flow_edges).tolist()
         self.outputs = set(columns.graph_outputs)
 

@@ -32,7 +32,7 @@ class _Sets:
 def _same_results(matching: Matching) -> list[tuple[int, int]]:
     """(old tensor, new tensor) of unmatched nodes that have the same reader or the same name."""
     before, after, forward = matching.before, matching.after, matching.forward
-    pairs = list(zip(before.columns.graph_outputs, after.columns.graph_outputs, strict=False))
+    pairs = [pair for lists in matching.result_lists() for pair in zip(*lists, strict=False)]
     ours, theirs = before.columns.tensor_names, after.columns.tensor_names
     named = {name: tensor for tensor, name in enumerate(theirs) if name}
     shared = [(tensor, named[name]) for tensor, name in enumerate(ours) if name in named]

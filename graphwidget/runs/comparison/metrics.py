@@ -84,9 +84,9 @@ def _masked(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
         return both
     nearest = -max(a[both].max(), b[both].max())
     if both.all():
-        return both & (a.min() == a.max() and b.min() == b.max() and a.size > 1)
+        return both & bool(a.min() == a.max() and b.min() == b.max() and a.size > 1)
     rest = np.minimum(np.abs(a[~both]), np.abs(b[~both]))
-    return both & (rest[np.isfinite(rest)].max(initial=0) * 4 <= nearest)
+    return both & bool(rest[np.isfinite(rest)].max(initial=0) * 4 <= nearest)
 
 
 def _sums(a: NDArray[Any], b: NDArray[Any]) -> tuple[Gap, float]:

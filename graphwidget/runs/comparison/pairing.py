@@ -6,14 +6,21 @@ Values only move a pair past ops that were fused, and fill in what structure lea
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from graphwidget.runs.comparison.landmarks import (
+    after_batch_norm,
+    after_bias,
+    sources_of,
+    tensors_by_name,
+    work_of,
+)
 from graphwidget.runs.comparison.likeness import SAME, Likeness
 from graphwidget.runs.comparison.modules import match_scopes, scope_results
-from graphwidget.runs.comparison.op_roles import PASSIVE, PRODUCTS
-from graphwidget.runs.comparison.quantised import SUFFIX
+from graphwidget.runs.comparison.op_roles import PRODUCTS
 from graphwidget.runs.comparison.side import Side
 
 _CLOSE, _RELATED = 0.2, 0.6
@@ -42,11 +49,18 @@ class Pairing:
             self._add(
                 a if first.root[a] in self.matches else first.root[a], second.root[b], "output"
             )
-        self._add_proposals([*self._by_name(), *self._by_module()])
+        doubtful = self._add_proposals([*self._by_name(), *self._by_module()])
         nearest = self.likeness.nearest((self._free(first), self._free(second)))
         close, related = (_CLOSE, _RELATED) if self.likeness.from_values else (SAME, SAME)
+        self._add_nearest(nearest, SAME)
+        for a, b in doubtful:
+            if not _RELATED < self.likeness.distance(a, b) < math.inf:
+                self._add_if_free(a, b, "name")
         self._add_nearest(nearest, close)
         self._follow_wiring()
+        for a, b in doubtful:
+            if first.role(a) == second.role(b):
+                self._add_if_free(a, b, "name")
         self._add_nearest(nearest, related)
 
     def _add(self, a: int, b: int, how: str) -> None:
@@ -107,7 +121,7 @@ class Pairing:
         if not self.same_format:
             return
         first, second = self.first, self.second
-        ours, theirs = _tensors_by_name(first), _tensors_by_name(second)
+        ours, theirs = tensors_by_name(first), tensors_by_name(second)
         shared = [(a, theirs[name]) for name, a in ours.items() if name in theirs]
         for a, b in sorted(shared, key=lambda pair: first.root[pair[0]] != pair[0]):
             same_op = first.role(a) == second.role(b)
@@ -126,10 +140,11 @@ class Pairing:
             for a, b in self._pair_alike(firsts, seconds).items():
                 yield a, b, "module"
 
-    def _add_proposals(self, proposals: list[tuple[int, int, str]]) -> None:
-        """Those that agree go first, so that a name which has shifted takes nothing from them."""
+    def _add_proposals(self, proposals: list[tuple[int, int, str]]) -> list[tuple[int, int]]:
+        """Those that agree go first. Returns the names that may have shifted to another op."""
         distances = [self.likeness.distance(a, b) for a, b, _ in proposals]
         best: tuple[dict[int, float], ...] = ({}, {})
+        doubtful = []
         for (a, b, how), distance in zip(proposals, distances, strict=True):
             best[0][a] = min(distance, best[0].get(a, distance))
             best[1][b] = min(distance, best[1].get(b, distance))
@@ -137,7 +152,19 @@ class Pairing:
                 self._add_if_free(a, b, how)
         for (a, b, how), distance in zip(proposals, distances, strict=True):
             if a not in self.matches and b not in self.partner_of:
-                self._add_if_free(*self._past_fusion(a, b, distance, best), how)
+                pair = self._past_fusion(a, b, distance, best)
+                if how == "name" and not self._wired_alike(*pair):
+                    doubtful.append(pair)
+                else:
+                    self._add_if_free(*pair, how)
+        return doubtful
+
+    def _wired_alike(self, a: int, b: int) -> bool:
+        """Whether each paired operand of the one is an operand of the other."""
+        first, second = self.first, self.second
+        theirs = set(sources_of(second, b))
+        ours = (self.matches.get(source) for source in sources_of(first, a))
+        return all(match is None or second.source(match.other) in theirs for match in ours)
 
     def _past_fusion(
         self, a: int, b: int, distance: float, best: tuple[dict[int, float], ...]
@@ -156,11 +183,11 @@ class Pairing:
         better = [
             (max(near, SAME), rank, x, y)
             for rank, (near, own, x, y) in enumerate(options)
-            if near < limit and (own is None or own > 3 * near + SAME)
+            if near < limit and (own in (None, near) or (own or 0) > 3 * near + SAME)
         ]
         if better:
             return min(better)[2:]
-        ours, theirs = _after_batch_norm(first, a), _after_batch_norm(second, b)
+        ours, theirs = after_batch_norm(first, a), after_batch_norm(second, b)
         return (ours, theirs) if (ours == a) != (theirs == b) else (a, b)
 
     def _add_nearest(self, nearest: list[tuple[float, int, int]], limit: float) -> None:
@@ -175,12 +202,12 @@ class Pairing:
         known = {first.source(a): second.source(match.other) for a, match in self.matches.items()}
         readers: dict[tuple[object, ...], list[int]] = defaultdict(list)
         for b in second.order:
-            if b not in self.partner_of and (sources := _sources(second, b)):
-                readers[_work(second, b), *sorted(sources)].append(b)
+            if b not in self.partner_of and (sources := sources_of(second, b)):
+                readers[work_of(second, b), *sorted(sources)].append(b)
         for a in first.order:
-            if a in self.matches or not (sources := _sources(first, a)):
+            if a in self.matches or not (sources := sources_of(first, a)):
                 continue
-            key = (_work(first, a), *sorted(known.get(source, -1) for source in sources))
+            key = (work_of(first, a), *sorted(known.get(source, -1) for source in sources))
             options = [self._ends(a, b) for b in readers.get(key, [])[:_MOST_CHOICES]]
             options = [(x, y) for x, y in options if x not in self.matches]
             options = [(x, y) for x, y in options if y not in self.partner_of]
@@ -193,45 +220,6 @@ class Pairing:
         """A product may or may not include its bias and batch norm, so both sides get them."""
         first, second = self.first, self.second
         if first.role(a) in PRODUCTS:
-            a = _after_batch_norm(first, _after_bias(first, a))
-            b = _after_batch_norm(second, _after_bias(second, b))
+            a = after_batch_norm(first, after_bias(first, a))
+            b = after_batch_norm(second, after_bias(second, b))
         return first.settled(a), second.settled(b)
-
-
-def _tensors_by_name(side: Side) -> dict[str, int]:
-    """ONNX tensors keep their names through optimisers and quantisers; nodes may not."""
-    columns = side.columns
-    tensors = [t for t in side.order if side.is_activation(t)]
-    if columns.source_format != "onnx":
-        return {columns.tensor_name(tensor): tensor for tensor in tensors}
-    names = {}
-    for tensor in tensors:
-        body = columns.hierarchy.names[columns.body_scope[columns.node_body[side.maker[tensor]]]]
-        names[f"{body}/{columns.tensor_full_name(tensor)}"] = tensor
-    return {name.removesuffix(SUFFIX): tensor for name, tensor in names.items()} | names
-
-
-def _sources(side: Side, tensor: int) -> list[int]:
-    if not side.usable(tensor) or side.role(tensor) in PASSIVE:
-        return []
-    return [side.source(read) for read in side.reads[side.maker[tensor]] if side.varies[read]]
-
-
-def _work(side: Side, tensor: int) -> tuple[object, ...]:
-    return side.role(tensor), side.columns.slot(tensor), side.form(tensor)
-
-
-def _after_bias(side: Side, tensor: int) -> int:
-    user = side.only_user(tensor)
-    if user is None or side.roles[user] != "add":
-        return tensor
-    result = int(side.columns.first_output[user])
-    is_bias = sum(side.varies[read] for read in side.reads[user]) == 1
-    return result if is_bias and side.form(result) == side.form(tensor) else tensor
-
-
-def _after_batch_norm(side: Side, tensor: int) -> int:
-    user = side.only_user(tensor)
-    if user is None or side.roles[user] != "batchnorm":
-        return tensor
-    return side.settled(int(side.columns.first_output[user]))

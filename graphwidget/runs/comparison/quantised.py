@@ -73,7 +73,7 @@ def dequantise(
         if factor.size == 1:
             return factor.reshape(())
         if block := attrs.get("block_size"):
-            return factor.take(np.arange(array.shape[axis]) // block, axis)
+            return np.asarray(factor.take(np.arange(array.shape[axis]) // block, axis))
         return np.moveaxis(factor.reshape(-1, *[1] * (array.ndim - 1)), 0, axis)
 
     try:

@@ -42,6 +42,7 @@ class Side:
         self.sizes: list[int] = columns.tensor_elements.tolist()
         self.roles = [role_of(op) for op in columns.ops.take(np.arange(len(columns)))]
         self.encodings = find_encodings(columns)
+        self.scales = {encoding.scale for encoding in self.encodings.values()}
         self.nodes: list[int] = file_order(len(columns), *columns.flow_edges).tolist()
         self.order = [tensor for node in self.nodes for tensor in columns.outputs(node)]
         self.position: list[int] = np.argsort(self.order).tolist()

@@ -52,6 +52,7 @@ class Weights:
         """The most alike of the weights of its size."""
         own, other = self._own, self._other
         options = [b for b in among if other.usable(b) and other.form(b) == own.form(a)]
+        options = [b for b in options if (b in other.scales) == (a in own.scales)]
         return min(options, key=lambda b: self.gap(a, b)[0].error, default=None)
 
     def has_twin(self, a: int, among: list[int]) -> bool:
@@ -63,11 +64,13 @@ class Weights:
         if self.has_twin(a, among):
             return True
         own, other = self._own, self._other
+        if any(b in other.encodings for b in among):
+            return None if self.closest(a, among) is None else False
         among = [b for b in among if is_weight(other, b) and other.sizes[b] != own.sizes[a]]
         if not among:
             return False
         x, pool = own.value(a), [other.value(b) for b in among]
-        if x is None or a in own.encodings or any(b in other.encodings for b in among):
+        if x is None or a in own.encodings:
             return None
         parts = [part.ravel() for part in pool if part is not None]
         if len(parts) < len(pool):
@@ -80,7 +83,8 @@ class Weights:
 
 
 def is_weight(side: Side, tensor: int) -> bool:
-    return side.usable(tensor) and side.is_real(tensor) and side.sizes[tensor] > 1
+    is_array = side.usable(tensor) and side.is_real(tensor) and side.sizes[tensor] > 1
+    return is_array and tensor not in side.scales
 
 
 def _fits_better_turned(x: NDArray[Any], y: NDArray[Any]) -> bool:
