@@ -1,5 +1,6 @@
 """What is fuzzed: one target for each folder of sample files, and the smaller text parsers."""
 
+import zlib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -41,6 +42,8 @@ def exercise(name: str, data: bytes) -> None:
         gw.read_memory_report(data.decode(errors="replace") + "\n")
     else:
         graph = gw.load(data)
+        if zlib.crc32(data) % 4:  # the rest is slow, and would starve the parser of attempts
+            return
         graph.show().close()
         graph.readable_dump(shapes=True)
         graph.device_shapes("tpu-v5e")

@@ -41,10 +41,19 @@ class Source:
         return decode_text(self.data[:])
 
 
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # With no mark, UTF-16 shows in the ASCII that every format here starts with.
+    even, odd = data[0:32:2], data[1:32:2]
+    if odd and all(even) and not any(odd):
+        return "utf-16-le"
+    return "utf-16-be" if odd and all(odd) and not any(even) else "utf-8-sig"
+
+
 def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark; line ends become \\n."""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+    """UTF-8 or UTF-16; line ends become \\n."""
+    text = data.decode(_encoding(data), errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

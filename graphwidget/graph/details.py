@@ -39,7 +39,8 @@ class Details:
         """What the source says about how a tensor is stored. Any key may be absent.
 
         `device` (text), `xla_shape` (XLA's whole text), `layout` (a format's name), `device_dims`,
-        `device_dtype`, `strides`, `owns_buffer`, `quantization` (`scale`, `zero_point`, `axis`).
+        `device_dtype`, `strides`, `owns_buffer`, `origin_format`, `quantization` (`scale`,
+        `zero_point`, `axis`).
         """
         return self.stored_facts.get(tensor, {})
 

@@ -7,6 +7,7 @@ import pytest
 
 import graphwidget as gw
 from graphwidget.formats import progress
+from tests.graph.samples import small_graph
 
 
 def torch_archive():
@@ -68,3 +69,9 @@ def test_long_work_shows_a_clock_and_short_work_nothing(monkeypatch):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     with progress.elapsed_time_shown("Reading"):
         assert written.wait(60)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_text_reads_the_same_in_any_encoding(encoding):
+    text = small_graph().readable_dump()
+    assert gw.load(text.replace("\n", "\r\n").encode(encoding)).readable_dump() == text

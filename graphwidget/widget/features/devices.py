@@ -50,8 +50,8 @@ class Devices(Feature):
 
     def stored_answers(self, view: View, *, export: bool, values: bool) -> dict[str, Any]:
         about_devices = view.device is not None or view.graph.format == "hlo"
-        limit = _EXPORT_NODES if export else _NOTEBOOK_NODES * about_devices
-        if len(view.graph.columns) > limit:
+        limit = _EXPORT_NODES if export and about_devices else _NOTEBOOK_NODES
+        if len(view.graph.columns) > limit or not (export or about_devices):
             return {}
         hierarchy = view.picture.hierarchy
         outermost = (scope for level in hierarchy.levels for scope in level.tolist())

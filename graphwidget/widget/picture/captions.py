@@ -18,6 +18,7 @@ from graphwidget.widget.picture.roles import Role, ops_among
 
 _VIEWS = "view unsafeview reshapealias detach alias"
 _SPELLED_OUT = 6  # elements
+_CONVERSIONS = 3  # between a weight and its reader: load, cast, transpose
 _SHORT_NAME = 16
 _SMALL_SCOPE = 3  # ops
 
@@ -44,7 +45,10 @@ class Captions:
         sizes = np.minimum(columns.node_parameters, 2**38)
         packed = np.where(sizes > 0, sizes << 24 | nodes, -1)
         tensors, readers = columns.data_edges
-        np.maximum.at(packed, readers, packed[columns.tensor_node[tensors]])
+        sources, passes_on = columns.tensor_node[tensors], roles[readers] == Role.DERIVED
+        for _ in range(_CONVERSIONS):
+            np.maximum.at(packed, readers[passes_on], packed[sources[passes_on]])
+        np.maximum.at(packed, readers, packed[sources])
         self._heaviest = hierarchy.roll_up(packed, np.maximum, -1)
 
     def of_scope(self, scope: int) -> dict[str, Any]:

@@ -63,11 +63,7 @@ export function tooltipFor(hit: Hit): string[] {
   if (!box.entry) return box.target ? [box.target, "Click to jump there"] : ["Click to show them"];
   const { item, members, count, title } = box.entry;
   if (members.length > 1)
-    return [
-      title,
-      plural(count, item.kind === "scope" ? "identical scope" : "op"),
-      "Click to unfold",
-    ];
+    return [title, plural(count, item.kind === "scope" ? "scope" : "op"), "Click to unfold"];
   if (item.kind !== "scope") return [item.name, item.op];
   const origin = item.scopeKind === "inferred" ? "Inferred from the graph's structure" : item.label;
   const facts = [origin, plural(item.ops, "op")].filter(Boolean).join(" · ");

@@ -109,7 +109,11 @@ export function scopeBox(entry: Entry, page: Page, simplify: boolean, note: stri
     inferred: isInferred(item),
   };
   if (entry.count > 1) {
-    const repeats = `${scopeType(item) ?? ""} × ${whole(entry.count)}`.trim();
+    // A colouring may fold neighbours that are not alike.
+    const alike = members.every((member) => member.span || member.signature === item.signature);
+    const repeats = alike
+      ? `${scopeType(item) ?? ""} × ${whole(entry.count)}`.trim()
+      : plural(entry.count, "scope");
     const size = note || parameters || plural(total("ops"), "op");
     return { ...base, kind: "stack", subtitle: joined(repeats, size) };
   }
