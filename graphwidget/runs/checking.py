@@ -64,7 +64,7 @@ def _gap(run: Run, watcher: Watcher) -> str | None:
     step, name = watcher.missing
     advice = (
         f"{watch!r} needs values that were not kept, such as {name} at step {step}. Record again "
-        f"with this watch or with keep={watch.pattern!r}, and enough max_bytes."
+        f"with this watch or with keep={watch.pattern or '*'!r}, and enough max_bytes."
     )
     if not watcher.decided or not any(run.step_at(n).values for n in reversed(run.step_numbers)):
         raise ValueNotKeptError(advice)

@@ -33,7 +33,7 @@ def cause_of(evidence: Evidence, state: State) -> Cause:
     overflow = Cause("overflow", f"overflowed {evidence.dtype(tensor) or 'its dtype'}")
     if op.family is Family.DIVIDE:
         return _division(evidence, op, state) or overflow
-    if op.family is Family.LOG:
+    if op.family is Family.LOG or op.key == "reducelogsum":
         if bad is Bad.NAN:
             return Cause("invalid", "took the log of a negative number")
         return Cause("divide_by_zero", "took the log of zero")

@@ -192,7 +192,7 @@ class Evidence:
     def inexact(self, tensor: int) -> bool:
         """Whether the dtype can hold a non-finite value."""
         dtype = self.dtype(tensor)
-        return dtype is None or is_float(dtype) or dtype.startswith("complex")
+        return dtype is None or "float" in dtype or "complex" in dtype  # also sequence<float32>
 
     def stat(self, tensor: int, name: str) -> float:
         """A statistic; for an unmeasured view, that of what it views."""

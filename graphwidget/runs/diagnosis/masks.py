@@ -132,6 +132,9 @@ def row_axis(evidence: Evidence, tensor: int) -> tuple[int, int] | None:
 
 def masked_rows(evidence: Evidence, tensor: int) -> list[tuple[int, ...]]:
     """The index of each wholly masked row, without the softmax axis; empty if not kept."""
+    if evidence.op(tensor).family is Family.EXTREME:
+        empty = evidence.positions(State(tensor, Bad.NEG_INF))
+        return [] if empty is None else [tuple(row) for row in np.argwhere(empty).tolist()]
     scores, axis = row_axis(evidence, tensor) or (tensor, -1)
     results = evidence.positions(State(tensor, Bad.NAN))
     masked = evidence.positions(State(scores, Bad.NEG_INF)) if scores != tensor else None

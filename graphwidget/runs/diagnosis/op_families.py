@@ -58,7 +58,9 @@ _NAMES = {
         constantpadnd reflectionpad1d reflectionpad2d replicationpad1d replicationpad2d sort topk
         im2col pixelshuffle depthtospace spacetodepth upsamplenearest1d upsamplenearest2d
         slicebackward selectbackward tuplegetitem maketuple getitem return maxpool
-        maxpool2dwithindices maxpool3dwithindices reducewindowmax""",
+        maxpool2dwithindices maxpool3dwithindices reducewindowmax sequenceconstruct
+        sequenceinsert sequenceerase sequenceat concatfromsequence splittosequence optional
+        optionalgetelement""",
     Family.OVERWRITE: """indexput indexputimpl indexcopy indexfill scatter scatternd scatterelements
         slicescatter selectscatter asstridedscatter diagonalscatter maskedscatter triu tril trilu
         dynamicupdateslice tensorscatterupdate afterwrite""",

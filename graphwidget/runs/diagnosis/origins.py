@@ -133,6 +133,11 @@ def passed_on(evidence: Evidence, origin: Origin, operand: State, state: State) 
         origin = replace(origin, tensor=state.tensor)  # the op that uses a number is what matters
     if origin.standing <= Standing.FILLER:
         return origin
+    if state.bad is Bad.NEG_INF and _empties_a_row(evidence, op, origin, state):
+        cause = Cause("masked_row", "reduced a row that is wholly masked")
+        return Origin(*state, cause, Standing.TOLERATED, mask=origin.tensor)
+    if op.family is Family.MULTIPLY and _is_a_factor(evidence, op, origin, operand):
+        return gone_wrong(evidence, origin, state)
     added = op.key in ADDEND and op.operands[ADDEND[op.key] :][:1] == (operand.tensor,)
     if state.bad is not Bad.NAN and (added or op.family not in _NO_PLACE_FOR_INFINITY):
         used_as_mask = added or op.family in (Family.ADD, Family.CHOOSE, Family.ATTENTION)
@@ -140,6 +145,21 @@ def passed_on(evidence: Evidence, origin: Origin, operand: State, state: State) 
             return replace(origin, standing=Standing.DELIBERATE)
         return origin
     return gone_wrong(evidence, origin, state)
+
+
+def _empties_a_row(evidence: Evidence, op: Op, origin: Origin, state: State) -> bool:
+    """A maximum is -inf only over a wholly masked row. Online softmax has those, and is sound."""
+    maximum = op.family is Family.EXTREME and "min" not in op.key
+    masked = origin.standing is Standing.DELIBERATE
+    return maximum and masked and evidence.count(op.operands[0], state.bad) > 0
+
+
+def _is_a_factor(evidence: Evidence, op: Op, origin: Origin, operand: State) -> bool:
+    """Whether a weight that is no mask multiplies data."""
+    if origin.source < 0 or masks.is_additive_mask(evidence, origin.tensor):
+        return False
+    direct = operand.tensor == origin.tensor or evidence.op(operand.tensor).family in CARRYING
+    return direct and any(t != operand.tensor and evidence.size(t) > 1 for t in op.operands)
 
 
 def gone_wrong(evidence: Evidence, origin: Origin, state: State) -> Origin:

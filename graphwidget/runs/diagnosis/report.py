@@ -50,6 +50,10 @@ def caveats_of(run: Run, stages: list[Harm]) -> list[str]:
         if any(stage.guessed for stage in stages):
             notes.append("Several origins are possible; this choice rests on statistics alone.")
     elif numbers:
+        if error := run.error:
+            place = f" at {error.node}" if error.node else ""
+            kind = type(error.exception).__name__
+            notes.append(f"The run raised {kind}{place}, so what follows was not checked.")
         if skipped := numbers[-1] - numbers[0] + 1 - len(numbers):
             notes.append(f"{skipped:,} steps in between were not recorded.")
         step = run.step_at(numbers[-1])

@@ -12,6 +12,7 @@ from graphwidget.graph.draft import Kind
 from graphwidget.runs.diagnosis.evidence import Bad, Evidence, State
 from graphwidget.runs.diagnosis.harm import Harm
 from graphwidget.runs.diagnosis.masks import masked_rows
+from graphwidget.runs.diagnosis.op_families import Family
 from graphwidget.runs.step import Phase
 
 
@@ -86,7 +87,8 @@ def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
         return [noun, link, f" {action}{history}"]
     if origin.cause.name == "masked_row" and (rows_found := masked_rows(evidence, origin.tensor)):
         texts = [str(row[0]) if len(row) == 1 else str(list(row)) for row in rows_found]
-        action = f"got {_listed(texts, 'softmax row')} wholly masked"
+        noun = "row" if evidence.op(origin.tensor).family is Family.EXTREME else "softmax row"
+        action = f"got {_listed(texts, noun)} wholly masked"
     parts: list[str | Phrase] = [link, f" {action}"]
     forward = evidence.step.roles.forward_of.get(node)
     if forward is not None:

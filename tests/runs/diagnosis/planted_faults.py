@@ -212,6 +212,9 @@ FAULTS = {
     "masked row in a softmax written out": Fault(
         attending(styles.written_out, prepare=empty_sequence),
         "masked_row", "sub", "layers.0/attn", "# written_out", says="[2, 0]"),
+    "maximum over a wholly masked row": Fault(
+        Job(RNN, lambda x: x + x.masked_fill(torch.arange(6)[:, None] == 0, -INF).amax(-1, True)),
+        "masked_row", "amax", "slot", says="rows [0, 0, 0]"),
     "masked row repaired in forward only": Fault(
         attending(styles.added_and_repaired, prepare=empty_sequence),
         "masked_row", "_softmax", "layers.0/attn", harm=(0, "backward"), says="backward pass"),

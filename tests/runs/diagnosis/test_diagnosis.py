@@ -93,6 +93,12 @@ def test_an_empty_recording_is_not_checked():
     assert why.chain.empty and why.ignored.empty and why.inputs == () and why.peaks.empty
 
 
+def test_a_model_that_raised_is_not_called_healthy():
+    with pytest.warns(UserWarning, match="raised"):
+        run = gw.capture(torch.nn.Linear(4, 4), torch.ones(2, 5))
+    assert "raised RuntimeError at addmm" in str(run.why())
+
+
 def test_the_meta_device_is_not_checked():
     model = torch.nn.Linear(2, 2, device="meta")
     assert "not checked" in str(gw.capture(model, torch.empty(1, 2, device="meta")).why())

@@ -26,6 +26,7 @@ def model_of(body):
     constants = {"ninf": -np.inf, "zero": 0, "big": 2e4, "lowest": np.finfo("f4").min}
     arrays = {name: np.float32(value) for name, value in constants.items()}
     arrays |= {"spoiled": spoiled, "causal": np.where(ALLOWED, 0, -np.inf).astype("f4")}
+    arrays["gains"] = np.array([1, -np.inf, 2, 3], "f4")
     arrays |= {f"n{n}": np.array([n]) for n in (1, 4, 8)}
     model.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(array), name)
@@ -62,6 +63,12 @@ FAULTS = {
     "masked row": (f"{MASKED}\n y = Relu(p)", {"allowed": NO_ROW_1}, "masked_row", "p"),
     "bad input": (f"{MASKED}\n y = Neg(p)", {"x": np.where(X == 5, np.nan, X)}, "input", "x"),
     "bad weight": (f"{MASKED}\n y = MatMul(p, spoiled)", {}, "parameter", "spoiled"),
+    "root passed through a sequence": (
+        "r = Sqrt(x)\n s = SequenceConstruct(r)\n y = ConcatFromSequence<axis=0>(s)",
+        {}, "invalid", "r"),
+    "log of a sum of zeros": (
+        "z = Mul(x, zero)\n l = ReduceLogSum(z)\n y = Add(x, l)", {}, "divide_by_zero", "l"),
+    "-inf in a factor": ("a = Exp(x)\n y = Mul(a, gains)", {}, "parameter", "gains"),
     "earlier NaN sliced away": (
         "a = Sqrt(x)\n b = Div(x, x)\n c = Concat<axis=1>(a, b)\n y = Slice(c, n4, n8, n1)",
         {}, "invalid", "b"),
