@@ -14,7 +14,8 @@ _PATTERNS = {
     r"|softplus|softsign|logistic|hardtanh|erf|clip|clamp",
     "reduce": r"reduce.*|.*pool.*|sum|mean|amax|amin|argm(ax|in)|cumsum|topk.*|sort|var|std"
     r"|allreduce|.*loss.*|.*crossentropy.*",
-    "control": r"(stateless)?(if|while|case)|loop|scan|cond(itional)?|(.*partitioned|closed|core)?call|fusion|switch|merge"
+    "control": r"(stateless)?(if|while|case)|loop|scan|cond(itional)?|fusion|switch|merge"
+    r"|(.*partitioned|closed|core)?call"
     r"|enter|exit|nextiteration|loopcond|p?jit|for",
     "layout": r"reshape|(unsafe)?view|t|transpose|permute|(un)?squeeze|expand(dims)?|flatten"
     r"|concat.*|cat|(un)?stack|(un)?pack|split.*|.*slice|select|gather.*|scatter.*|index.*|pad.*"
