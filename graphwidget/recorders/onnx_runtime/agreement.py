@@ -47,7 +47,7 @@ def rounding_explains(recorded: Any, untouched: Any, after_nudge: Any) -> bool:
     if disagreement(untouched, after_nudge) is None:
         return False
     if not (is_numeric(untouched) and recorded.shape == untouched.shape == after_nudge.shape):
-        return untouched.shape != after_nudge.shape
+        return bool(untouched.shape != after_nudge.shape)
     with np.errstate(all="ignore"):
         gap, moved = (np.abs(widen(untouched) - widen(v)).max() for v in (recorded, after_nudge))
     return bool(moved >= gap / _SAME_ORDER)
