@@ -25,7 +25,7 @@ check: check-python check-js
 check-python: $(ENVIRONMENT)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 check-js: $(NODE_MODULES)
