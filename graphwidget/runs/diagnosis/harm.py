@@ -14,6 +14,8 @@ from graphwidget.runs.diagnosis.origins import Origin, Standing, gone_wrong
 from graphwidget.runs.diagnosis.trace import Suspects, Trace
 from graphwidget.runs.step import Step
 
+_CHECK_WINDOW = 200  # nodes; printing a tensor into an error's message runs ops too
+
 
 @dataclass(frozen=True)
 class Harm:
@@ -76,6 +78,26 @@ def _losses(step: Step) -> list[int]:
     ]
 
 
+def _raised_over(step: Step, failed: str | None) -> list[int]:
+    """The failing op's operands, and the tensors tested by a check that ran just before it."""
+    evidence = Evidence(step)
+    columns = evidence.columns
+    queue = columns.operands[columns.index[failed]] if failed in columns.index else []
+    for node in reversed(range(len(columns))):
+        if op_key(columns.op(node)) in ("localscalardense", "item", "isnonzero", "equal"):
+            queue += columns.operands[node]
+            break
+        if len(columns) - node > _CHECK_WINDOW:
+            break
+    seen = set(queue)
+    for tensor in queue:
+        if tensor >= 0 and evidence.dtype(tensor) == "bool":
+            fresh = set(evidence.op(tensor).operands) - seen
+            seen |= fresh
+            queue += sorted(fresh)
+    return [tensor for tensor in queue if tensor >= 0]
+
+
 def exposed(step: Step) -> dict[str, list[int]]:
     """The non-finite tensors among those that matter. Quick, and empty, on a clean step."""
     roles, columns = step.roles, step.graph.columns
@@ -86,9 +108,8 @@ def exposed(step: Step) -> dict[str, list[int]]:
         "gradient": roles.applied or list(roles.gradients.values()),
         "parameter": updates + columns.first_output[list(roles.gradients)].tolist(),
     }
-    if step.error and step.error.node in columns.index:
-        operands = columns.operands[columns.index[step.error.node]]
-        groups["error"] = [tensor for tensor in operands if tensor >= 0]
+    if step.error:
+        groups["error"] = _raised_over(step, step.error.node)
     return {victim: bad for victim, group in groups.items() if (bad := _bad(step, group))}
 
 

@@ -120,6 +120,9 @@ def _victim(harm: Harm) -> list[str | Phrase]:
         return ["the model's output"]
     if harm.victim == "error" and evidence.step.error:
         name = evidence.step.error.node or ""
+        failed = evidence.columns.index.get(name)
+        if failed is None or tensor not in evidence.columns.operands[failed]:
+            return [f"a check that raised {type(evidence.step.error.exception).__name__}"]
         return [Phrase(name, name, evidence.step.number), ", which raised"]
     owners = roles.gradients if harm.victim == "gradient" else roles.updates
     on_chain = {state.tensor for state in harm.chain}

@@ -99,6 +99,29 @@ def test_a_model_that_raised_is_not_called_healthy():
     assert "raised RuntimeError at addmm" in str(run.why())
 
 
+def asserting(x):
+    assert not x.log().isnan().any()
+
+
+def validating(x):
+    torch.distributions.Normal(x.log(), 1)
+
+
+def detecting(x):
+    with torch.autograd.set_detect_anomaly(True):
+        x.requires_grad_().sqrt().sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("function", "op"), [(asserting, "log"), (validating, "log"), (detecting, "sqrt")]
+)
+def test_a_nan_that_makes_a_check_raise_is_explained(function, op):
+    run = gw.capture(function, torch.tensor([1.0, -1.0]))
+    assert run.error is not None
+    assert (run.why().cause, run.why().op) == ("invalid", op), run.why()
+
+
 def test_the_meta_device_is_not_checked():
     model = torch.nn.Linear(2, 2, device="meta")
     assert "not checked" in str(gw.capture(model, torch.empty(1, 2, device="meta")).why())
