@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,6 +27,8 @@ def publish(path: Path, file: BinaryIO, target: Path) -> None:
         file.flush()
         os.fsync(file.fileno())
         file.close()
+    with suppress(OSError):  # there may be no file to replace, or no modes on this file system
+        shutil.copymode(target, path)
     path.replace(target)
 
 

@@ -25,14 +25,15 @@ def move_uses(space: Workspace, old: int, new: int, spared: Iterable[int] = ()) 
     spared = set(spared)
     for reader in space.readers(old):
         if reader not in spared:
-            operands, slot = space.operands[reader], -1
-            for _ in range(operands.count(old)):
-                slot = operands.index(old, slot + 1)
+            for slot in space.slots_reading(reader, old):
                 space.connect(reader, slot, new)
     for number in space.returning(old):
         body = space.draft.bodies[number]
         if body.owner not in spared:
-            space.set_results(number, [new if t == old else t for t in body.outputs])
+            body.outputs = list(body.outputs)  # the original graph may share the list
+            for _ in range(body.outputs.count(old)):
+                body.outputs[body.outputs.index(old)] = new
+            space.returners[new].add(number)
 
 
 def cut(space: Workspace, dialect: Dialect, tensor: int, body: int, found: TensorType) -> int:

@@ -36,6 +36,10 @@ class Dialect:
     def describe(self, op: str, attrs: Mapping[str, Any], inputs: Sequence[TensorType]) -> OpFacts:
         return OpFacts(op)
 
+    def typed_attrs(self, op: str, attrs: dict[str, Any]) -> dict[str, Any]:
+        """Values as they would read from a saved file, where the op's definition tells."""
+        return attrs
+
     def domain(self, node: int) -> str | None:
         """Which op set a node's op is from; None if nothing is known of what it does."""
         return ""
@@ -81,6 +85,13 @@ class OnnxDialect(Dialect):
         most = min(schema.max_output, _MAX_OUTPUTS)
         names = operand_names(schema, len(inputs) or len(schema.inputs))
         return OpFacts(op, domain, [UNKNOWN] * min(least, most), most, names)
+
+    def typed_attrs(self, op: str, attrs: dict[str, Any]) -> dict[str, Any]:
+        from graphwidget.formats.onnx.attributes import typed_numbers
+
+        domain, _, op = op.rpartition("::")
+        schema = self._records.source.sites[0].schema(op, domain)
+        return {key: typed_numbers(key, value, schema) for key, value in attrs.items()}
 
     def domain(self, node: int) -> str | None:
         domain = self._records.domain(node)

@@ -14,6 +14,7 @@ from graphwidget.formats.loading import collector_paused
 from graphwidget.graph.draft import ABSENT, KIND_NAMES, Kind
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
+from graphwidget.graph.node import Node
 from graphwidget.graph.tensor_type import UNKNOWN, TensorType, checked_shape, dtype_name
 from graphwidget.rewrite import boundaries, redefinition
 from graphwidget.rewrite.dialects import dialect_of
@@ -42,6 +43,10 @@ class GraphEditor:
     """
 
     def __init__(self, graph: Graph, *, sub_scope: str = "", prefix: str = "") -> None:
+        if not isinstance(sub_scope, str) or not isinstance(prefix, str):
+            raise InvalidArgumentError(
+                f"sub_scope and prefix are text such as 'fused'; got {sub_scope!r} and {prefix!r}."
+            )
         self.graph, self.sub_scope, self.prefix = graph, sub_scope, prefix
         with collector_paused():
             self._space = Workspace(graph.columns)
@@ -53,7 +58,7 @@ class GraphEditor:
     def __contains__(self, name: object) -> bool:
         return name in self._space.index
 
-    def node(self, name: str) -> EditedNode:
+    def node(self, name: str | Node) -> EditedNode:
         space, node = self._space, self._refs.node(name)
         return EditedNode(
             space.names[node],
@@ -72,7 +77,7 @@ class GraphEditor:
     def _is_used(self, tensor: int) -> bool:
         return bool(self._space.readers(tensor) or self._space.returning(tensor))
 
-    def optimized_name(self, node: str, *others: str) -> str:
+    def optimized_name(self, node: str | Node, *others: str | Node) -> str:
         """A free name in `node`'s scope; a node added under it has these nodes as its origin."""
         sources = [self._refs.node(name) for name in (node, *others)]
         first, *rest = (without_clash_marks(self._space.names[source]) for source in sources)
@@ -87,7 +92,7 @@ class GraphEditor:
         self._space.sources[node] += self._named_after.pop(name, [])
         return name
 
-    def add_copy_node(self, name: str, node: str) -> str:
+    def add_copy_node(self, name: str, node: str | Node) -> str:
         """Adds a node with everything of `node` but its name and its users."""
         space, source, body = self._space, self._refs.node(node), self._refs.body_for(name)
         new = space.copy_node(name, body, source)
@@ -120,7 +125,7 @@ class GraphEditor:
         controls = [ref for ref in refs if ref and self._is_control(ref)]
         sources = [self._refs.node(ref[1:]) for ref in controls]
         tensors = [self._operand(ref) for ref in refs if ref not in controls]
-        attrs = {key: redefinition.plain(key, value) for key, value in (attrs or {}).items()}
+        attrs = redefinition.plain_attrs(self._dialect, op, {} if attrs is None else attrs)
         facts = redefinition.describe(space, self._dialect, op, attrs, tensors)
         declared = None if outputs is None else redefinition.output_types(outputs)
 
@@ -147,7 +152,9 @@ class GraphEditor:
         return ABSENT if ref is None or ref == "" else self._refs.tensor(ref)
 
     def add_constant(self, name: str, value: ArrayLike) -> str:
-        return self.add_node(name, self._dialect.constant_op, attrs={"value": np.asarray(value)})
+        """An array keeps its dtype; Python's floats become float32."""
+        array = redefinition.as_array(value)
+        return self.add_node(name, self._dialect.constant_op, attrs={"value": array})
 
     def add_input(self, name: str, dtype: Any, shape: Any) -> str:
         found = TensorType(dtype_name(dtype), checked_shape(shape))
@@ -163,7 +170,7 @@ class GraphEditor:
             )
         return body
 
-    def set_op(self, node: str, op: str) -> None:
+    def set_op(self, node: str | Node, op: str) -> None:
         """Attributes stay; remove those that the new op lacks with `set_attr(node, key, None)`."""
         space, found = self._space, self._refs.node(node)
         facts = redefinition.describe(
@@ -174,7 +181,7 @@ class GraphEditor:
         self._refs.most_outputs[found] = facts.most_outputs
         space.retyped.add(found)
 
-    def set_input(self, node: str, slot: int, tensor: str | None) -> None:
+    def set_input(self, node: str | Node, slot: int, tensor: str | None) -> None:
         """The slot after the last adds an operand; None leaves an optional one out."""
         space, found, operand = self._space, self._refs.node(node), self._operand(tensor)
         count = len(space.operands[found])
@@ -188,17 +195,17 @@ class GraphEditor:
             space.operands[found].pop()
         space.retyped.add(found)
 
-    def set_control_inputs(self, node: str, sources: Iterable[str]) -> None:
+    def set_control_inputs(self, node: str | Node, sources: Iterable[str]) -> None:
         nodes = [self._refs.node(name.removeprefix("^")) for name in _names(sources)]
         if nodes and self._dialect.is_dataflow:
             raise InvalidArgumentError("ONNX has no control inputs; connect a tensor instead.")
         self._space.controls[self._refs.node(node)] = nodes
 
-    def set_attr(self, node: str, key: str, value: Any) -> None:
+    def set_attr(self, node: str | Node, key: str, value: Any) -> None:
         """None removes the attribute."""
         redefinition.set_attr(self._space, self._dialect, self._refs.node(node), key, value)
 
-    def set_value(self, node: str, value: ArrayLike) -> None:
+    def set_value(self, node: str | Node, value: ArrayLike) -> None:
         """Gives a weight or constant other data. Python numbers take its present dtype."""
         redefinition.set_value(self._space, self._dialect, self._refs.node(node), value)
 
@@ -211,14 +218,16 @@ class GraphEditor:
         if before == after:
             return
         maker = space.makers[after]
-        boundaries.move_uses(space, before, after, space.added_ancestry(maker))
+        owners = [space.draft.bodies[body].owner for body in space.returning(before)]
+        spared = space.added_ancestry(maker, [*space.readers(before), *owners])
+        boundaries.move_uses(space, before, after, spared)
         if space.is_added(maker):
             if not space.sources[maker]:
                 space.sources[maker].append(space.makers[before])
             if space.draft.tensor_types[after] == UNKNOWN:  # inference overrules this
                 space.draft.tensor_types[after] = space.draft.tensor_types[before]
 
-    def remove(self, node: str) -> None:
+    def remove(self, node: str | Node) -> None:
         """By the time of `finish`, nothing may use it."""
         found = self._refs.node(node)
         self._space.drop_bodies(found)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -16,6 +17,7 @@ from graphwidget.rewrite.dialects import dialect_of
 from graphwidget.rewrite.purity import is_pure
 
 _MAX_CONSTANT_BYTES = 1 << 20  # larger ones are not worth reading
+_STATE_MARK = re.compile("stateful|side_effect")
 _VARIABLE_OPS = ("Variable", "VariableV2", "TemporaryVariable")
 
 
@@ -32,6 +34,8 @@ class Signatures:
         domain = self._dialect.domain(number)
         if domain is None or not outputs or number in self._owners or not is_pure(node.op):
             return None
+        if not self._dialect.is_dataflow and _says_stateful(node):
+            return None
         if kind == Kind.CONSTANT:
             content = self._constant(number)
         elif kind == Kind.OP and self._reads_only_values(number):
@@ -41,7 +45,9 @@ class Signatures:
         # An ONNX op may compute something else when an optional output is asked for.
         asked = tuple(bool(columns.tensor_names[tensor]) for tensor in outputs)
         place = (int(columns.node_body[number]), node.device)
-        return content and (place, domain, node.op, content, asked)
+        # Where ops have no definitions, a cast or a reshape may show in its output alone.
+        types = () if self._dialect.is_dataflow else tuple(map(columns.tensor_type, outputs))
+        return content and (place, domain, node.op, content, asked, types)
 
     def _constant(self, node: int) -> Hashable | None:
         size = self._columns.tensor_bytes[self._columns.first_output[node]]
@@ -60,6 +66,14 @@ class Signatures:
             or columns.op(int(columns.tensor_node[tensor])) in _VARIABLE_OPS
             for tensor in operands
         )
+
+
+def _says_stateful(node: Node) -> bool:
+    """By an attribute such as `is_stateful`, or XLA's and MindSpore's marks for side effects."""
+    return any(
+        _STATE_MARK.search(key) and str(value).lower() in ("true", "1")
+        for key, value in node.attrs.items()
+    )
 
 
 def _frozen(value: Any) -> Hashable:

@@ -9,6 +9,7 @@ from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
 from graphwidget.rewrite.reachability import needed_nodes
+from graphwidget.rewrite.validation import check_is_graph
 
 
 def extract_subgraph(
@@ -19,6 +20,7 @@ def extract_subgraph(
     The tensors may lie in a body. Whatever else is needed from outside, such as a graph input or a
     captured tensor, becomes a further input. No weight is read.
     """
+    check_is_graph(graph)
     columns = graph.columns
     starts, ends = _listed(inputs), _listed(graph.outputs if outputs is None else outputs)
     body, start_ids, end_ids = _resolve(graph, starts, ends)

@@ -11,9 +11,10 @@ from graphwidget.graph.graph import Graph
 from graphwidget.graph.node import Node
 from graphwidget.rewrite.editor import GraphEditor
 from graphwidget.rewrite.equivalence import Signatures
+from graphwidget.rewrite.frames import keep_in_frame, nodes_in_loops
 from graphwidget.rewrite.purity import has_effects
 from graphwidget.rewrite.reachability import needed_nodes
-from graphwidget.rewrite.validation import components
+from graphwidget.rewrite.validation import check_is_graph, components
 
 Replacer = Callable[[GraphEditor, Node], str | Sequence[str | None] | None]
 
@@ -63,6 +64,7 @@ def _protected(graph: Graph, keep: Iterable[str]) -> set[str]:
 
 def remove_identities(graph: Graph, *, keep: Iterable[str] = ()) -> Graph:
     """Bypasses Identity nodes, except those that order other nodes or take a variable's value."""
+    check_is_graph(graph)
     editor, nodes = graph.edit(), _nodes(graph)
     protected = _protected(graph, keep) | _control_users(nodes).keys()
     for node in nodes:
@@ -81,6 +83,7 @@ def remove_identities(graph: Graph, *, keep: Iterable[str] = ()) -> Graph:
 
 def remove_dead_nodes(graph: Graph, *, keep: Iterable[str] = ()) -> Graph:
     """Removes what no output, side effect or `keep` pattern needs. Graph inputs stay."""
+    check_is_graph(graph)
     columns, roots = graph.columns, _matched(graph, keep)
     if not graph.outputs and not roots:
         raise InvalidArgumentError(
@@ -105,6 +108,7 @@ def merge_common_subexpressions(graph: Graph, *, keep: Iterable[str] = ()) -> Gr
     Equal constants are merged too. Weights, inputs, ops with bodies, unknown ops, and random or
     stateful ops never are.
     """
+    check_is_graph(graph)
     editor, nodes, signatures = graph.edit(), _nodes(graph), Signatures(graph)
     protected, control_users = _protected(graph, keep), _control_users(nodes)
     first: dict[Hashable, str] = {}
@@ -131,14 +135,29 @@ def replace_op(
     It adds nodes and returns the tensor that takes the place of the node's output, or one for each
     output, or None to leave the node. The node goes once nothing uses it.
     """
+    check_is_graph(graph)
+    if not callable(function):
+        raise InvalidArgumentError(
+            f"replace_op takes a function of (editor, node); got {function!r}. "
+            "To change only the op, call editor.set_op(node, op) in it."
+        )
     editor, nodes = graph.edit(sub_scope=sub_scope, prefix=prefix), _nodes(graph)
-    control_users = _control_users(nodes)
+    control_users, in_loops, framed = _control_users(nodes), nodes_in_loops(graph), set[str]()
     # Last first, so that the inputs of each node still exist when its turn comes.
     for node in [node for node in reversed(nodes) if node.op == op]:
         result = function(editor, node) if node.name in editor else None
         if result is None:
             continue
+        if not isinstance(result, Iterable):
+            raise InvalidArgumentError(
+                f"For {node.name!r} the function gave {result!r}. Return the name of the new "
+                "tensor, a list of names, or None."
+            )
         tensors = [result] if isinstance(result, str) else list(result)
+        if node.name in in_loops:
+            for waiting in keep_in_frame(editor, node, filter(None, tensors), framed):
+                for source in editor.node(waiting).control_inputs:
+                    control_users[source].append(waiting)
         for old, new in zip(node.outputs, tensors, strict=False):
             if new is not None:
                 editor.replace_uses(old, new)

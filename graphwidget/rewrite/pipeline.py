@@ -10,6 +10,7 @@ from typing import NamedTuple
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
 from graphwidget.graph.naming import UniqueNames
+from graphwidget.rewrite.validation import check_is_graph
 
 Pass = Callable[[Graph], Graph]
 
@@ -53,6 +54,8 @@ class Pipeline:
     """`passes` are functions from graph to graph, in a list or in a dict by name."""
 
     def __init__(self, passes: Iterable[Pass] | Mapping[str, Pass]) -> None:
+        if not isinstance(passes, Iterable):
+            raise InvalidArgumentError(f"Give the passes in a list or a dict; got {passes!r}.")
         if not isinstance(passes, Mapping):
             names = UniqueNames()
             passes = {names.claim(_name_of(function)): function for function in passes}
@@ -65,6 +68,7 @@ class Pipeline:
         """With `on_error="continue"`, a failed pass gives a warning and is left out."""
         if on_error not in ("raise", "continue"):
             raise InvalidArgumentError(f"on_error is 'raise' or 'continue'; got {on_error!r}.")
+        check_is_graph(graph)
         current, self.stages = graph, ()
         for name, function in self.passes.items():
             try:

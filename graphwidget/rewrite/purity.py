@@ -7,7 +7,9 @@ from functools import lru_cache
 
 _RANDOM = re.compile(
     r"rand|rng|dropout|bernoulli|multinomial|uniform|normal(_|$)|truncatednormal|sampler|"
-    r"sampledistorted|shuffle$|poisson|exponential|gumbel|fractional|rrelu|^(new_?)?empty",
+    r"sampledistorted|shuffle$|poisson|exponential|gumbel|fractional|rrelu|^(new_?)?empty|"
+    r"(^|_)sampl|noise|binomial|cauchy|geometric|dirichlet|categorical|^_?(standard_?)?gamma|"
+    r"laplace$|drop_?path|stochastic",
     re.IGNORECASE,
 )
 _EFFECTS = re.compile(
@@ -22,7 +24,8 @@ _STATEFUL = re.compile(
     r"timestamp|accumulator|barrier|stage|mutex|session|^debug|checknumerics|custom.?call|cudnn|"
     r"^(ref)?(enter|exit|merge|switch|nextiteration)$|^loopcond$|^inplace|deepcopy|^clone$|"
     r"^_|tpu|^xla|rpc|remote|replica|alltoall|heartbeat|tensorsmap|mappeek|restore|^loadand|sleep|"
-    r"nondeterministic|generator|guaranteeconst|tocoo|withdefault|^(stateless)?(if|case)$|while$",
+    r"nondeterministic|generator|guaranteeconst|tocoo|withdefault|^(stateless)?(if|case)$|while$|"
+    r"counter|^load$",
     re.IGNORECASE,
 )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import InvalidArgumentError
@@ -30,7 +30,23 @@ _VALUE_ATTRS: dict[str, Any] = {
 }
 
 
-def plain(key: str, value: Any) -> Any:
+def as_array(value: Any) -> NDArray[Any]:
+    """Python's floats become float32, as in the frameworks; float64 would not mix with a model."""
+    array = np.asarray(value)
+    untyped = array.dtype == np.float64 and not hasattr(value, "dtype")
+    return array.astype(np.float32) if untyped else array
+
+
+def plain_attrs(dialect: Dialect, op: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(attrs, Mapping):
+        raise InvalidArgumentError(f"attrs is a dict such as {{'axis': 1}}; got {attrs!r}.")
+    found = {key: _plain(key, value) for key, value in attrs.items()}
+    if dialect.is_dataflow and op == "Constant" and found.get("value") is not None:
+        found["value"] = as_array(found["value"])
+    return dialect.typed_attrs(op, found) if isinstance(op, str) else found
+
+
+def _plain(key: str, value: Any) -> Any:
     """An attribute as the graph keeps it, apart from the caller's object."""
     if not isinstance(key, str) or not key:
         raise InvalidArgumentError(f"An attribute's name is a str that is not empty; got {key!r}.")
@@ -92,7 +108,8 @@ def set_attr(space: Workspace, dialect: Dialect, node: int, key: str, value: Any
 
 
 def _set_one_attr(space: Workspace, dialect: Dialect, node: int, key: str, value: Any) -> None:
-    value, kind = plain(key, value), space.draft.kinds[node]
+    domain, op, kind = space.edit_of(node).domain, space.draft.ops[node], space.draft.kinds[node]
+    value = plain_attrs(dialect, f"{domain}::{op}" if domain else op, {key: value})[key]
     if dialect.is_dataflow and kind in (Kind.INPUT, Kind.PARAMETER):
         raise InvalidArgumentError(
             f"{space.names[node]!r} is an input or weight, which has no attributes in ONNX. "

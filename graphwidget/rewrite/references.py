@@ -8,6 +8,7 @@ from functools import cached_property
 from graphwidget.graph.errors import InvalidArgumentError, NodeExistsError, NodeNotInGraphError
 from graphwidget.graph.lookup import Lookup
 from graphwidget.graph.naming import tidy_path
+from graphwidget.graph.node import Node
 from graphwidget.graph.tensor_type import UNKNOWN
 from graphwidget.rewrite.workspace import Workspace
 
@@ -21,13 +22,15 @@ class References:
         self._bodies: dict[str, int] = {}
         self._known_bodies = 0
 
-    def node(self, name: str) -> int:
-        index = self._space.index
+    def node(self, ref: str | Node) -> int:
+        index, name = self._space.index, ref.name if isinstance(ref, Node) else ref
         if isinstance(name, str):
-            port = _PORT.fullmatch(name)
-            for text in (name, port[1] if port else name):
-                if text in index:
-                    return index[text]
+            if name in index:
+                return index[name]
+            if (port := _PORT.fullmatch(name)) and port[1] in index:
+                if port[2] != "0":  # `a:0` means `a` even if it has no outputs
+                    self._output(index[port[1]], int(port[2]))
+                return index[port[1]]
         return self._present(self._lookup.node(name), name)
 
     def _present(self, node: int, ref: str) -> int:
@@ -82,6 +85,12 @@ class References:
         if not isinstance(name, str) or not name or tidy_path(name) != name:
             raise InvalidArgumentError(
                 f"{name!r} cannot name a node. Give a path such as 'block/Add', with no empty part."
+            )
+        port = _PORT.fullmatch(name)
+        if name.startswith("^") or (port and port[1] in space.index):
+            raise InvalidArgumentError(
+                f"{name!r} cannot name a node: it would be read as a control input or as another "
+                "node's tensor. Leave out the '^' or the port."
             )
         body = self._enclosing_body(name)
         path = name.removeprefix(f"{space.body_prefixes[body]}/")

@@ -35,6 +35,11 @@ def name_tensors(space: Workspace, draft: Draft, old_ids: list[int], wanted: lis
         if not names[tensor] and (is_new or old_names[old] or tensor in needed):
             slot = space.outputs[maker].index(old)
             names[tensor] = spare.claim(f"{space.names[maker]}_output_{slot}")
-        elif is_new and tensor in draft.bodies[0].inputs and names[tensor] not in wanted:
+        elif is_new and _named_by_user(space, maker) and names[tensor] not in wanted:
             names[tensor] = spare.claim(names[tensor])
     wanted[:] = [name or names[tensor] for name, tensor in zip(wanted, results, strict=True)]
+
+
+def _named_by_user(space: Workspace, node: int) -> bool:
+    kind, at_top = space.draft.kinds[node], space.draft.node_bodies[node] in space.tops
+    return kind == Kind.PARAMETER or (kind == Kind.INPUT and at_top)

@@ -5,10 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from graphwidget.graph.errors import InvalidArgumentError
+from graphwidget.graph.graph import Graph
 from graphwidget.rewrite.workspace import Workspace
 
 _LOOP_BACK_OPS = ("NextIteration", "RefNextIteration")  # TensorFlow 1 closes its loops with these
 _NAMES_SHOWN = 6
+
+
+def check_is_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise InvalidArgumentError(
+            f"A pass takes a Graph, not a {type(graph).__name__}. "
+            "Open a model with gw.load first; for a run, give run.graph."
+        )
 
 
 def checked_order(space: Workspace, bodies: Sequence[int]) -> list[int]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +13,8 @@ from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import ABSENT, Kind
 from graphwidget.graph.edited_details import Edit, Provenance
 from graphwidget.graph.tensor_type import TensorType
+
+_WIDE = 64  # a node with more operands gets an index of them
 
 
 def _rows(values: list[int], offsets: list[int]) -> list[list[int]]:
@@ -54,6 +56,7 @@ class Workspace:
             edited.output_names if edited else map(columns.tensor_names.__getitem__, results)
         )
         self._later_readers: dict[int, list[int]] = defaultdict(list)
+        self._slots: dict[int, dict[int, set[int]]] = {}  # by wide node and tensor; may be stale
 
     def _register_body(self, number: int) -> None:
         body = self.draft.bodies[number]
@@ -116,6 +119,17 @@ class Workspace:
         operands += [ABSENT] * (slot + 1 - len(operands))
         operands[slot] = tensor
         self._later_readers[tensor].append(node)
+        if node in self._slots:
+            self._slots[node][tensor].add(slot)
+
+    def slots_reading(self, node: int, tensor: int) -> list[int]:
+        operands = self.operands[node]
+        if len(operands) > _WIDE and node not in self._slots:
+            self._slots[node] = defaultdict(set)
+            for slot, operand in enumerate(operands):
+                self._slots[node][operand].add(slot)
+        slots = self._slots[node][tensor] if node in self._slots else range(len(operands))
+        return [slot for slot in slots if operands[slot : slot + 1] == [tensor]]
 
     def rewired(self) -> set[int]:
         return {node for nodes in self._later_readers.values() for node in nodes}
@@ -123,7 +137,7 @@ class Workspace:
     def readers(self, tensor: int) -> list[int]:
         first = self.columns.users[tensor] if tensor < self.columns.tensor_count else []
         candidates = dict.fromkeys([*first, *self._later_readers.get(tensor, ())])
-        return [n for n in candidates if n not in self.removed and tensor in self.operands[n]]
+        return [n for n in candidates if n not in self.removed and self.slots_reading(n, tensor)]
 
     def returning(self, tensor: int) -> list[int]:
         """The bodies that have the tensor as an output."""
@@ -214,19 +228,28 @@ class Workspace:
         for column in (draft.devices, draft.locations):
             if source in column:
                 column[node] = column[source]
+        # An ONNX input or weight has no name but its tensor's.
+        is_leaf = draft.kinds[source] in (Kind.INPUT, Kind.PARAMETER)
         for tensor in self.outputs[source]:
-            self.add_output(node, draft.tensor_types[tensor], base=self.tensor_bases[tensor])
+            own = name if is_leaf and draft.tensor_names[tensor] else ""
+            self.add_output(node, draft.tensor_types[tensor], own, self.tensor_bases[tensor])
         return node
 
-    def added_ancestry(self, node: int) -> set[int]:
-        """The node, the added nodes that lead to it, and all that is in their bodies."""
-        found, pending = set(), [node]
-        while pending:
-            if (current := pending.pop()) not in found:
-                found.add(current)
-                pending += self.nodes_within(self.owned.get(current, []))
-                makers = (self.makers[tensor] for tensor in self.operands[current] if tensor >= 0)
-                pending += filter(self.is_added, makers)
+    def added_ancestry(self, node: int, among: Iterable[int]) -> set[int]:
+        """The node, the added nodes that lead to it, and all that is in their bodies.
+
+        The search ends once it has settled the nodes in `among`.
+        """
+        found = {node, *self.nodes_within(self.owned.get(node, []))}
+        pending, unsettled = deque(found), set(filter(self.is_added, among)) - found
+        while pending and unsettled:
+            current = pending.popleft()
+            makers = (self.makers[tensor] for tensor in self.operands[current] if tensor >= 0)
+            inner = self.nodes_within(self.owned.get(current, []))
+            reached = {*filter(self.is_added, makers), *inner} - found
+            found |= reached
+            unsettled -= reached
+            pending += reached
         return found
 
     def move_controls(self, old: int, new: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,15 @@ def make_attribute(key: str, value: Any, schema: Any) -> AttributeProto:
         raise InvalidArgumentError(
             f"The attribute {key!r} cannot be {value!r}; expected {expected}."
         ) from error
+
+
+def typed_numbers(key: str, value: Any, schema: Any) -> Any:
+    """Numbers in the type that the op defines. What does not fit is left for `make_attribute`."""
+    formal = schema.attributes.get(key) if schema else None
+    if formal is not None and int(formal.type) in (*_NUMBERS, *_LISTS):
+        with suppress(TypeError, ValueError, OverflowError):
+            return _fitted(value, int(formal.type))
+    return value
 
 
 def _fitted(value: Any, wanted: int | None) -> Any:

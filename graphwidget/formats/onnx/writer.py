@@ -17,6 +17,7 @@ from onnx import (
 )
 
 from graphwidget.formats.onnx.interfaces import Declarations, still_holds
+from graphwidget.formats.onnx.operand_check import check_operands
 from graphwidget.formats.onnx.records import Records
 from graphwidget.formats.onnx.sites import Site, opset_versions
 from graphwidget.formats.onnx.value_types import declared_type
@@ -216,6 +217,7 @@ class _Writer:
         proto = self.records.node(node, columns.op(node), bind=self.enclosing_function[number] < 0)
         if proto.name != columns.full_names[node]:
             proto.name = columns.full_names[node]
+        former_inputs = proto.input[:]
         proto.input[:] = [self._read(number, tensor) for tensor in columns.operands[node]]
         proto.output[:] = [columns.tensor_names[tensor] for tensor in columns.outputs(node)]
         attributes = {attribute.name: attribute for attribute in proto.attribute[:]}
@@ -233,6 +235,9 @@ class _Writer:
                 proto.op_type, proto.domain
             ):
                 self._check(proto, node)
+        retyped = not self.edited.retyped.isdisjoint(columns.operands[node])
+        if edit is not None or retyped or proto.input != former_inputs:
+            check_operands(columns, node, proto, self.records.site(node))
         return proto
 
     def _check(self, proto: NodeProto, node: int) -> None:
