@@ -16,7 +16,7 @@ _EFFECTS = re.compile(
     r"assign|^(resource)?(sparse)?apply|print|assert|^save|^restore|write|summary|send|recv|"
     r"enqueue|dequeue|[io][nu]t?feed|py_?func|callback|^resource|^scatter(nd)?(add|sub|mul|div|min|max|"
     r"update)|countupto|initializetable|^lookuptable(ins|imp|rem)|collective|nccl|all.?reduce|^abort|"
-    r"^noop$|^_retval$|[a-z]_$",
+    r"^noop$|^(_retval|netoutput|return)$|[a-z]_$",
     re.IGNORECASE,
 )
 _STATEFUL = re.compile(

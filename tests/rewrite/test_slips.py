@@ -189,3 +189,10 @@ def test_a_constant_made_inside_a_tensorflow_1_loop_joins_its_frame():
     result = rewrite.replace_op(builder.build(["Relu_2"]), "Relu", as_maximum)
     waits = [result.node(f"zero_{name}").control_inputs for name in ("Relu", "Relu_1", "Relu_2")]
     assert waits == [("Merge",), ("max_Relu",), ()]
+
+
+def test_the_node_that_marks_an_ascend_graph_s_outputs_is_not_dead():
+    builder = gw.GraphBuilder()
+    builder.add("x", "Data", kind="input")
+    builder.add("end", "NetOutput", ["x"], outputs=())
+    assert "end" in rewrite.remove_dead_nodes(builder.build(["x"]))
