@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import warnings
+import zlib
 from contextlib import suppress
 
 from fuzz.targets import ROOT, seeds, target_names
@@ -35,7 +36,8 @@ def fuzz(name: str, seconds: int) -> None:
 
     def run(data: bytes) -> None:
         with suppress(gw.GraphError):
-            exercise(name, data)
+            # Looking at every result would starve the parser of attempts.
+            exercise(name, data, thorough=zlib.crc32(data) % 4 == 0)
 
     options = {
         "max_total_time": seconds,

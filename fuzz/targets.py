@@ -1,6 +1,5 @@
 """What is fuzzed: one target for each folder of sample files, and the smaller text parsers."""
 
-import zlib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -32,8 +31,8 @@ def seeds(name: str) -> list[bytes]:
     return [p.read_bytes() for p in files if p.is_file() and p.stat().st_size < _LARGEST_SEED]
 
 
-def exercise(name: str, data: bytes) -> None:
-    """Does with the bytes what a user would, as far as they can be read."""
+def exercise(name: str, data: bytes, *, thorough: bool = True) -> None:
+    """Does with the bytes what a user would: reads them and, if thorough, looks at the result."""
     import graphwidget as gw
 
     if name == "shape":
@@ -42,7 +41,7 @@ def exercise(name: str, data: bytes) -> None:
         gw.read_memory_report(data.decode(errors="replace") + "\n")
     else:
         graph = gw.load(data)
-        if zlib.crc32(data) % 4:  # the rest is slow, and would starve the parser of attempts
+        if not thorough:
             return
         graph.show().close()
         graph.readable_dump(shapes=True)
