@@ -15,6 +15,7 @@ from graphwidget.graph.draft import Kind
 from graphwidget.graph.naming import join
 from graphwidget.recorders.pytorch.ledger import Entry
 from graphwidget.recorders.pytorch.modules import ModuleTree
+from graphwidget.recorders.pytorch.overwritten import failed_sequence
 from graphwidget.recorders.pytorch.source_lines import enclosing, user_line
 from graphwidget.recorders.pytorch.sources import Sources
 from graphwidget.recorders.pytorch.versions import Versions
@@ -67,6 +68,11 @@ class Backward:
             self._sequence = sequence
         if differentiable:
             self._previous = node
+
+    def overwritten_op(self, error: BaseException) -> int | None:
+        """The forward op that lost a saved tensor to an in-place write, if that is the error."""
+        sequence = failed_sequence(error)
+        return None if sequence is None else self._by_sequence.get(sequence)
 
     def site(self, op: str, frame: FrameType, first: torch.Tensor | None) -> Site | None:
         """None outside a backward pass."""

@@ -12,6 +12,7 @@ import torch
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.naming import join
 from graphwidget.recorders.pytorch import device_statistics
+from graphwidget.recorders.pytorch.arrays import copy_of
 from graphwidget.recorders.pytorch.backward import Backward, Site
 from graphwidget.recorders.pytorch.ledger import Entry
 from graphwidget.recorders.pytorch.modules import ModuleTree
@@ -88,6 +89,20 @@ class Ops:
                 call.attrs,
                 {version: operand.tensor for operand, version in reads if operand.written},
             )
+            if call.site.phase is Phase.OPTIMIZER and len(reads) < len(call.operands):
+                self._back_up_overwritten(call)
+
+    def _back_up_overwritten(self, call: Call) -> None:
+        """Copying a master weight into a narrower one can overflow, and must be undone too."""
+        found = [self._ledger.known(version) for _, version in call.reads]
+        for operand, version in zip(call.operands, call.versions, strict=True):
+            tensor = operand.tensor
+            if operand.read or version < 0 or not tensor.is_floating_point():
+                continue
+            limit = torch.finfo(tensor.dtype).max
+            risky = any(one and (one.kinds or max(-one.min, one.max) > limit) for one in found)
+            if risky and (copy := copy_of(tensor)) is not None:
+                call.backups[version] = copy
 
     def finish(self, calls: list[Call], result: Any) -> None:
         results = tensors_in(result)
@@ -192,7 +207,7 @@ class Ops:
             (operand.tensor, call.backups[version])
             for call in calls
             if call.backups
-            for operand, version in call.reads
+            for operand, version in zip(call.operands, call.versions, strict=True)
             if version in call.backups and versions.memories.find(operand.tensor)[0].parameter
             if (old := known(version)) and (new := known(versions.peek(operand.tensor)))
             if new.kinds and not old.kinds

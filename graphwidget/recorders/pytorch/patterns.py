@@ -25,5 +25,7 @@ class NamePatterns:
             dotted = name.replace("/", ".")
             if dotted in self._exact or self._glob(dotted):
                 return True
-            name = name.rpartition("/")[0]
+            # `layers.0` is in the container `layers`, which is no scope of its own.
+            container, dot, index = name.rpartition(".")
+            name = container if dot and index.isdigit() else name.rpartition("/")[0]
         return self.everything

@@ -50,6 +50,7 @@ class Sources:
         self._states: dict[tuple[Memory, Layout], tuple[str, str]] = {}
         self._indexed = 0
         self._named: dict[int, Weight] = {}
+        self._tied: dict[int, list[str]] = {}  # the other names of a weight
         self._unmet: dict[int, Weight] = {}  # those without a node so far
         self.index_weights()
 
@@ -61,6 +62,8 @@ class Sources:
                 self._unmet[id(weight.tensor)] = weight
                 if not torch.nn.parameter.is_lazy(weight.tensor):
                     self._index(weight, self._versions.memories.find(weight.tensor))
+            else:
+                self._tied.setdefault(id(weight.tensor), []).append(weight.full_name)
 
     def version_of(self, operand: Operand) -> int:
         """-1 for a tensor that is only overwritten, and of which nothing is known."""
@@ -102,7 +105,9 @@ class Sources:
         entry = Entry(name, op, kind, full_name=full_name or None)
         if memory.origin and versions.peek(tensor) >= 0:  # made, or initialised, in this very step
             entry = entry._replace(operands=(versions.read(tensor),), input_names=("data",))
-        attrs = {"requires_grad": tensor.requires_grad} if trained else {}
+        attrs: dict[str, Any] = {"requires_grad": tensor.requires_grad} if trained else {}
+        if tied := self._tied.get(id(tensor)):
+            attrs["tied"] = list(tied)
         version = versions.add_source(entry, tensor, attrs, place)
         if not trained:
             self.carried[version] = tensor

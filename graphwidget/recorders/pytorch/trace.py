@@ -84,6 +84,8 @@ class Trace:
         if not self.ledger.results:
             for version, name in self._stand_ins.items():
                 self._add_result(version, name)
+        if error is not None and (node := self.backward.overwritten_op(error)) is not None:
+            self.failures.op_failed(node, error)
         blamed = None if error is None else self.failures.blame(error)
         if not self.ledger.entries:
             return None

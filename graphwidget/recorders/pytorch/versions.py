@@ -162,6 +162,7 @@ class Versions:
             return keep.everything
         entry = self.ledger.producer(version)
         names = [entry.name, entry.full_name, self.ledger.tensor_names.get(version)]
+        names += self.ledger.attrs[self.ledger.outputs[version].node].get("tied", ())
         patterns = (keep, keep_parameters) if entry.kind is Kind.PARAMETER else (keep,)
         return any(one.match(name) for one in patterns for name in names if name)
 

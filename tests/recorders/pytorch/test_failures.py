@@ -92,3 +92,25 @@ def test_an_op_that_needs_data_on_the_meta_device_is_named():
     run = failed(model, torch.ones(3, dtype=torch.long, device="meta"))
     assert run.graph.node(run.error.node).op == "one_hot"
     assert "add" in run.graph
+
+
+class Exponential(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(result := x.exp())
+        return result
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.saved_tensors[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "op"), [(torch.sigmoid, "sigmoid"), (Exponential.apply, "exp")]
+)
+def test_a_saved_tensor_that_was_overwritten_is_blamed_on_the_op_that_saved_it(function, op):
+    model = nn.Linear(2, 2)
+    with pytest.raises(RuntimeError, match="inplace"), gw.record(model) as run:
+        function(model(torch.ones(2)).tanh().mul_(2)).mul_(2).sin().sum().backward()
+    assert run.error.node == op
+    assert run.show().selected == op

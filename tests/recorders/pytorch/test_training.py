@@ -295,3 +295,19 @@ def test_autocast_shows_real_dtypes_and_cached_casts(mode):
         cast = graph.node(graph.node("0/t").inputs[0])
         assert (cast.op, cast.inputs) == ("_to_copy", ("0/weight:0",))
         assert graph.inputs == ("input:0",)
+
+
+def test_a_master_weight_that_overflows_its_half_copy_is_not_left_there():
+    model = nn.Linear(2, 2).half()
+    before = copy.deepcopy(model.state_dict())
+    masters = [weight.detach().float().requires_grad_() for weight in model.parameters()]
+    optimizer = torch.optim.SGD(masters, lr=1e6)
+    with gw.record(model, watch="nan") as run:
+        model(torch.ones(2).half()).sum().backward()
+        for master, weight in zip(masters, model.parameters(), strict=True):
+            master.grad = weight.grad.float()
+        optimizer.step()
+        for master, weight in zip(masters, model.parameters(), strict=True):
+            weight.data.copy_(master)
+    assert (run.why().op, run.why().cause) == ("copy_", "overflow")
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
