@@ -25,6 +25,9 @@ _NOUNS = {
     findings.DISCARDED: ("discarded value", "discarded values"),
 }
 
+# Of the run's notes, those that limit what a diagnosis can vouch for.
+_CAVEATS = ("float16", "nothing is recorded", "where it is NaN or infinite")
+
 
 def quiet_sentence(run: Run, checked_steps: int) -> Sentence:
     if not checked_steps:
@@ -62,7 +65,7 @@ def caveats_of(run: Run, stages: list[Harm]) -> list[str]:
         computed &= np.array([found.dtype != "monad" for found in columns.types])[columns.type_code]
         if blind := np.count_nonzero(computed & (step.stats["status"] == Status.NOT_RECORDED)):
             notes.append(f"{blind:,} tensors of the last step have no statistics.")
-    return notes + [note for note in run.notes if "float16" in note]
+    return notes + [note for note in run.notes if any(text in note for text in _CAVEATS)]
 
 
 def ignored_text(diagnosis: Diagnosis) -> str:

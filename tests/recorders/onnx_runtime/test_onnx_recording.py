@@ -222,6 +222,12 @@ def test_a_fault_that_only_the_untouched_model_has_is_noted(monkeypatch):
     assert any("optimisation is faulty" in note for note in gw.capture(dense(), X / 7).notes)
 
 
+def test_why_mentions_a_nan_that_only_the_untouched_model_makes(monkeypatch):
+    broken = Outputs(["y"], {"y": X @ W * np.nan})
+    monkeypatch.setattr(Model, "run_untouched", lambda self, feeds: broken)
+    assert "Untouched" in str(gw.capture(dense(), X).why())
+
+
 def test_a_model_that_amplifies_rounding_is_not_called_faulty(monkeypatch):
     def reordered(self, feeds):
         return Outputs(["y"], {"y": np.sin(feeds["x"] * (a * b))})

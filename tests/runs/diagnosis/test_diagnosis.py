@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -138,3 +140,12 @@ def test_the_watch_can_be_narrowed_to_a_scope():
     job.train = False
     assert recorded(job, watch=gw.Watch("nan", "gru")).hits.empty
     assert list(recorded(job, watch=gw.Watch("nan", "slot")).hits["step"]) == [0]
+
+
+def test_why_says_that_a_model_on_another_thread_was_not_watched():
+    model = torch.nn.Linear(2, 2)
+    with gw.record(model, watch="nan") as run:
+        thread = threading.Thread(target=model, args=(torch.ones(2),))
+        thread.start()
+        thread.join()
+    assert "another thread" in str(run.why())
