@@ -247,3 +247,20 @@ def test_deep_chains_wide_fans_and_empty_graphs_are_handled():
     ]
     assert len(changed(*fans)) == 1
     assert len(changed(gw.GraphBuilder("empty").build(), chain(["Relu"]))) == 2
+
+
+def test_an_exact_copy_in_a_nodes_place_is_only_a_new_name(graph):
+    editor = graph.edit()
+    editor.replace_uses(GELU, editor.add_copy_node(f"{GELU}_copy", GELU))
+    editor.remove(GELU)
+    rows = gw.diff(graph, editor.finish()).nodes.query("change != 'same'")
+    assert rows[["before", "after", "change"]].values.tolist() == [
+        [GELU, f"{GELU}_copy", "renamed"]
+    ]
+
+
+def test_a_declared_size_that_becomes_symbolic_counts():
+    fixed, free = (
+        build([("a", "Abs", ["x"], {"outputs": [("float32", (n, 2))]})]) for n in (2, "N")
+    )
+    assert [row[3] for row in changed(fixed, free)] == ["shape 2×2 → N × 2"]

@@ -81,7 +81,13 @@ def _cost(matching: Matching, differences: Differences) -> float:
 class Changes:
     def __init__(self, before: Outline, after: Outline) -> None:
         self.before, self.after = before, after
-        self._origins = _recorded(after, before) + [(a, b) for b, a in _recorded(before, after)]
+        links = _recorded(after, before) + [(a, b) for b, a in _recorded(before, after)]
+        olds, news = (Counter(link[side] for link in links) for side in (0, 1))
+        self._copies = [
+            (a, b) for a, b in links if olds[a] == news[b] == 1 and before.ops[a] == after.ops[b]
+        ]
+        copied = set(self._copies)
+        self._origins = [link for link in links if link not in copied]
         self.matching, differences = self._match()
         self.list = self._changed_nodes(differences)
         by_old: dict[int, list[int]] = defaultdict(list)
@@ -89,17 +95,18 @@ class Changes:
             by_old[old].append(new)
         regions = find_regions(self.matching, self._origins)
         self.list += self._gather([self._replacement(region, by_old) for region in regions])
+        self.list = _join_folds(self.list)
         self._sort()
 
     def _match(self) -> tuple[Matching, Differences]:
         """Names are trusted, unless ignoring them explains the new graph with fewer changes."""
-        reserved = {old for old, _ in self._origins}, {new for _, new in self._origins}
+        given = self.before, self.after, self._copies, self._origins
         options = []
         if not _names_are_shuffled(self.before, self.after):
-            named = Matching(self.before, self.after, reserved).names_first()
+            named = Matching(*given).names_first()
             options.append((named, Differences(named)))
         if not options or _could_be_better(*options[0]):
-            shaped = Matching(self.before, self.after, reserved).structure_first()
+            shaped = Matching(*given).structure_first()
             options.append((shaped, Differences(shaped)))
         return min(options, key=lambda option: _cost(*option)) if options[1:] else options[0]
 
@@ -186,6 +193,20 @@ class Changes:
             for old, new in enumerate(self.matching.forward)
             if old not in changed
         ]
+
+
+def _join_folds(changes: list[Change]) -> list[Change]:
+    """An optimiser folds the same shape arithmetic several times in one scope."""
+    alike: dict[tuple[str, str], list[Change]] = defaultdict(list)
+    for change in changes:
+        if change.kind == "folded":
+            alike[change.scope, change.summary].append(change)
+    joined = [change for change in changes if change.kind != "folded"]
+    for (scope, summary), group in alike.items():
+        rows = [row for change in group for row in change.rows]
+        places = f", at {len(group):,} places" if group[1:] else ""
+        joined.append(Change("folded", scope, summary + places, rows))
+    return joined
 
 
 def _ops_text(side: Outline, nodes: list[int]) -> str:

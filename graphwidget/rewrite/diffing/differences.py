@@ -120,7 +120,7 @@ class Differences:
             return
         if len(ours) != len(theirs):
             yield f"outputs {len(ours)} → {len(theirs)}"
-        declared = before.columns.kind[old] == Kind.INPUT
+        declared = before.columns.kind[old] == Kind.INPUT or before.graph.format == "builder"
         for slot, (was, now) in enumerate(zip(ours, theirs, strict=False)):
             where = f" of output {slot}" if len(ours) > 1 else ""
             if was.dtype and now.dtype and was.dtype != now.dtype:
@@ -193,9 +193,17 @@ def _shapes_differ(was: TensorType, now: TensorType, declared: bool) -> bool:
     """What inference could not work out on one side is no change; what an input declares is."""
     if was.shape is None or now.shape is None:
         return False
-    return len(was.shape) != len(now.shape) or any(
-        a != b and (declared or (isinstance(a, int) and isinstance(b, int)))
-        for a, b in zip(was.shape, now.shape, strict=True)
+    fixed = [
+        {axis for axis, n in enumerate(s) if isinstance(n, int)} for s in (was.shape, now.shape)
+    ]
+    has_moved = bool(fixed[0] - fixed[1] and fixed[1] - fixed[0])
+    return (
+        has_moved
+        or len(was.shape) != len(now.shape)
+        or any(
+            a != b and (declared or (isinstance(a, int) and isinstance(b, int)))
+            for a, b in zip(was.shape, now.shape, strict=True)
+        )
     )
 
 
@@ -208,8 +216,8 @@ def _value_text(value: Any) -> str:
         return "unset"
     if isinstance(value, np.ndarray):
         small = value.size <= 8
-        value = value.tolist() if small else f"{value.dtype.name} {shape_text(value.shape)}"
-    text = f"{value:.7g}" if isinstance(value, float) else str(value)
+        value = value[()] if small else f"{value.dtype.name} {shape_text(value.shape)}"
+    text = " ".join(str(value).split("\n"))
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
 
 
@@ -226,6 +234,7 @@ def _value_change(was: Any, now: Any) -> Iterator[str]:
         unequal = (was != now) & ((was == was) | (now == now))  # NaN stays NaN
         with np.errstate(all="ignore"):
             gap = np.abs(widen(was[unequal]) - widen(now[unequal])).max(initial=0)
-        yield f"{int(unequal.sum()):,} of {was.size:,} values differ, by up to {gap:.3g}"
+        size = "some being NaN" if np.isnan(gap) else f"by up to {gap:.3g}"
+        yield f"{int(unequal.sum()):,} of {was.size:,} values differ, {size}"
     else:
         yield "values differ"

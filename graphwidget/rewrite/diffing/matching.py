@@ -8,22 +8,25 @@ from typing import TypeAlias
 
 from graphwidget.rewrite.diffing.outline import Link, Outline
 
+Pairs: TypeAlias = list[tuple[int, int]]
 Key: TypeAlias = Callable[[Outline], Sequence[Hashable]]
 
 
 class Matching:
-    """`forward` and `backward` give each node's partner, or -1. `reserved` nodes get none."""
+    """`forward` and `backward` give each node's partner, or -1.
 
-    def __init__(
-        self, before: Outline, after: Outline, reserved: tuple[set[int], set[int]]
-    ) -> None:
+    `copies` are pairs from the start, and the nodes of `replacements` get no partner.
+    """
+
+    def __init__(self, before: Outline, after: Outline, copies: Pairs, replacements: Pairs) -> None:
         self.before, self.after = before, after
         self.forward, self.backward = [-1] * len(before), [-1] * len(after)
         self._olds, self._news = before.order, after.order
-        self._free = [
-            [node not in taken for node in range(len(side))]
-            for side, taken in zip((before, after), reserved, strict=True)
-        ]
+        self._free = [[True] * len(before), [True] * len(after)]
+        for old, new in replacements:
+            self._free[0][old] = self._free[1][new] = False
+        for old, new in copies:
+            self._join(old, new)
 
     def _join(self, old: int, new: int) -> None:
         self.forward[old], self.backward[new] = new, old

@@ -20,8 +20,9 @@ def drop_false_pairs(verdicts: Verdicts) -> None:
             continue
         coarse = tolerance > tolerances.FLOAT32
         quiet = tolerance if coarse else max(tolerance / 20, min(tolerance, error / 100))
-        verdict.fades = leaks[a] <= max(quiet, min(error, 1.0) / 1000)
-        is_false = verdict.fades and error > tolerance and not _is_certain(verdicts, a)
+        agrees_again = leaks[a] <= max(quiet, min(error, 1.0) / 1000)
+        verdict.fades = agrees_again and leaks[a] <= error / 20
+        is_false = agrees_again and error > tolerance and not _is_certain(verdicts, a)
         is_idle = verdict.how in GUESSES and not (
             a in verdicts.first.useful and verdict.other in verdicts.second.useful
         )

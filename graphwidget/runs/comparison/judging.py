@@ -74,15 +74,13 @@ def _only_magnifies(verdicts: Verdicts, a: int, tainted: bool) -> bool:
         made = [t for node in span.ops for t in side.columns.outputs(node)]
         if any(side.rounding[t] > tolerances.FLOAT32 for t in made):
             return False
-    if not verdicts.pairing.same_format:
+    if not (verdicts.pairing.same_format and verdicts.same_ops(ours, theirs)):
         stored = [t for t in ours.stored if is_weight(first, t)]
         modest = not tainted or verdicts.by_tensor[a].error < 3 * verdicts.by_tensor[a].inherited
         return modest and all(verdicts.weights.has_twin(t, theirs.stored) for t in stored)
     stored = [t for t in ours.stored if first.usable(t)]
-    return (
-        verdicts.same_ops(ours, theirs)
-        and _attributes(first, ours) == _attributes(second, theirs)
-        and all(verdicts.weights.has_twin(t, theirs.stored) for t in stored)
+    return _attributes(first, ours) == _attributes(second, theirs) and all(
+        verdicts.weights.has_twin(t, theirs.stored) for t in stored
     )
 
 

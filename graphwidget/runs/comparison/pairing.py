@@ -88,11 +88,13 @@ class Pairing:
         pairs = {
             a: named.pop(name) for a in ours if (name := first.columns.tensor_full_name(a)) in named
         }
+        taken = set(pairs.values())
         pairs |= self._pair_alike(
-            [a for a in ours if a not in pairs], [b for b in theirs if b not in pairs.values()]
+            [a for a in ours if a not in pairs], [b for b in theirs if b not in taken]
         )
         if len(ours) == len(theirs):
-            left = [b for b in theirs if b not in pairs.values()]
+            taken = set(pairs.values())
+            left = [b for b in theirs if b not in taken]
             for a, b in zip([a for a in ours if a not in pairs], left, strict=True):
                 if any_shape or first.is_real(a) == second.is_real(b):
                     pairs[a] = b

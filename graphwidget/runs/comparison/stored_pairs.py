@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphwidget.graph.draft import Kind
+from graphwidget.runs.comparison import tolerances
 from graphwidget.runs.comparison.verdicts import Verdicts
 from graphwidget.runs.comparison.weights import is_weight
 
@@ -24,7 +25,8 @@ def pair_weights(verdicts: Verdicts) -> None:
             if (other := verdicts.weights.closest(weight, theirs.stored)) is None:
                 continue
             found = verdicts.weight_verdict(weight, other, "operand")
-            if not found.diverged or (same_work and (verdict.added or verdict.is_origin)):
+            matters = same_work and (verdict.is_origin or verdict.added > tolerances.FLOAT32)
+            if not found.diverged or (matters and not verdicts.weights.is_reordered(weight, other)):
                 pairs[weight] = found
     verdicts.by_tensor = pairs | verdicts.by_tensor
 

@@ -44,8 +44,8 @@ class Weights:
             if (encoding := side.encodings.get(tensor)) is None:
                 allowed.append(side.rounding[tensor] / 10)
             else:
-                step = float(side.stats["max"][encoding.scale])
-                allowed.append(step / 2 / (self._own.rms[a] or 1.0) if step > 0 else math.inf)
+                step, rms = float(side.stats["max"][encoding.scale]), self.gap(a, b)[0].rms
+                allowed.append(step / 2 / rms if step > 0 and rms > 0 else math.inf)
         return sum(allowed)
 
     def closest(self, a: int, among: list[int]) -> int | None:
@@ -59,9 +59,20 @@ class Weights:
         b = self.closest(a, among)
         return b is not None and self.gap(a, b)[0].error <= self.tolerance(a, b)
 
+    def is_reordered(self, a: int, b: int) -> bool:
+        """Exporters rearrange some weights, such as the gates of a GRU."""
+        own, other = self._own, self._other
+        if own.step.graph.format == other.step.graph.format or own.form(a) != other.form(b):
+            return False
+        x, y = own.value(a), other.value(b)
+        if x is None or y is None:
+            return False
+        ordered = (np.sort(array.astype(np.float64), axis=None) for array in (x, y))
+        return between_values(*ordered).error <= self.tolerance(a, b)
+
     def is_among(self, a: int, among: list[int]) -> bool | None:
         """None if that cannot be told."""
-        if self.has_twin(a, among):
+        if self.has_twin(a, among) or any(self.is_reordered(a, b) for b in among):
             return True
         own, other = self._own, self._other
         if any(b in other.encodings for b in among):

@@ -23,7 +23,12 @@ def _full_names(side: Side, tensors: list[int]) -> str:
 def headline(verdicts: Verdicts, blame: Blame | None, paired: int) -> str:
     first, second = verdicts.first, verdicts.second
     if blame is None:
-        return _agreement(verdicts, paired)
+        stops = [
+            f"The {label} run stopped with an error at {side.step.error.node}. Up to there: "
+            for label, side in (("first", first), ("second", second))
+            if side.step.error is not None
+        ]
+        return "".join(stops[:1]) + _agreement(verdicts, paired)
     verdict, names = verdicts.by_tensor[blame.tensor], first.columns.names
     size = verdict.gap.remark or f"relative error {verdict.error:.2g}"
     if verdict.how == "input":

@@ -200,7 +200,9 @@ def quantised(model, x, form, folder, **options):
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_quantised_tensors_are_dequantised_first(form, per_channel, tmp_path):
     model, x = two_convolutions(), noise(1, 3, 12, 12, seed=1)
-    found = compare(model, quantised(model, x, form, tmp_path, per_channel=per_channel), x)
+    int8 = quantised(model, x, form, tmp_path, per_channel=per_channel)
+    assert compare(int8, model, x).first is None
+    found = compare(model, int8, x)
     table = found.tensors
     assert found.first is None
     assert not table["diverged"].any()

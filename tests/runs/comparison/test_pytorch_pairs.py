@@ -180,3 +180,10 @@ def test_two_trainings_diverge_in_the_optimizer_that_differs():
     assert gw.compare(slow, train(0.01)).first is None
     assert gw.compare(slow, fast, step=0).first.startswith("optimizer/")
     assert gw.compare(slow, fast).first.startswith("layers.0/norm/")
+
+
+def test_the_reordered_gates_of_a_gru_are_no_difference(tmp_path):
+    model, x = nn.GRU(4, 6).eval(), torch.randn(5, 2, 4)
+    found = gw.compare(gw.capture(model, x), gw.capture(export(model, x, False, tmp_path), x))
+    assert found.first is None
+    assert not found.tensors["diverged"].any()
