@@ -43,7 +43,7 @@ class GraphBuilder:
 
         An input is `a`, `a:1`, `^a` (control) or None (left out). Each output is (dtype, shape).
         """
-        refs = [inputs] if isinstance(inputs, str) else list(inputs)
+        refs: list[str | None] = [inputs] if isinstance(inputs, str) else list(inputs)
         texts = [name, op, *(ref for ref in refs if ref is not None)]
         if wrong := [text for text in texts if not isinstance(text, str)]:
             raise InvalidArgumentError(f"Names, ops and inputs are str; got {wrong[0]!r}.")

@@ -52,7 +52,7 @@ class Columns:
         return dict(zip(self.names, range(len(self)), strict=True))
 
     def op(self, node: int) -> str:
-        return self.ops.texts[self.ops.codes[node]]
+        return self.ops.texts[int(self.ops.codes[node])]
 
     def outputs(self, node: int) -> range:
         return range(self.output_offsets[node], self.output_offsets[node + 1])
@@ -75,7 +75,7 @@ class Columns:
         return f"{self.full_names[node] or self.names[node]}:{self.slot(tensor)}"
 
     def tensor_type(self, tensor: int) -> TensorType:
-        return self.types[self.type_code[tensor]]
+        return self.types[int(self.type_code[tensor])]
 
     @cached_property
     def first_output(self) -> Ints:

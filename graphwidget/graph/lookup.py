@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphwidget.graph.columns import Columns
+from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import InvalidArgumentError, NodeNotInGraphError
 from graphwidget.graph.naming import last_segment
 
@@ -42,7 +43,18 @@ class Lookup:
     @cached_property
     def _by_module_path(self) -> dict[str, str]:
         names = chain(reversed(self._columns.names), reversed(self._columns.hierarchy.names))
-        return {name.replace("/", "."): name for name in names}
+        return self._tied_names() | {name.replace("/", "."): name for name in names}
+
+    def _tied_names(self) -> dict[str, str]:
+        """A tied PyTorch weight is one node, which lists its other names."""
+        columns = self._columns
+        if columns.source_format != "pytorch":
+            return {}
+        return {
+            other: columns.names[node]
+            for node in np.flatnonzero(columns.kind == Kind.PARAMETER).tolist()
+            for other in columns.details.attrs(node).get("tied", ())
+        }
 
     def _named(self, name: str) -> Place | None:
         columns = self._columns
@@ -155,6 +167,8 @@ class Lookup:
             for level in hierarchy.levels[1:]:
                 scopes[level] |= scopes[hierarchy.parent[level]]
             covered = scopes[hierarchy.home] | np.fromiter(map(fits, columns.names), bool)
+        elif f"{pattern}.0".replace("/", ".") in self._by_module_path:  # a module list
+            covered = self.matching(f"{pattern}.[0-9]*")
         return covered
 
     def matching_tensors(self, pattern: str) -> NDArray[np.bool_]:
@@ -162,7 +176,7 @@ class Lookup:
         columns = self._columns
         found = self._exact(_text(pattern))
         if found[1] >= 0 if found else self.find(pattern):
-            return np.arange(columns.tensor_count) == self.tensor(pattern)
+            return np.isin(np.arange(columns.tensor_count), self.tensor(pattern))
         return self.matching(pattern)[columns.tensor_node]
 
     def miss(self, name: str) -> NodeNotInGraphError:

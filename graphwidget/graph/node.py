@@ -30,7 +30,7 @@ class Node:
 
     @property
     def kind(self) -> str:
-        return KIND_NAMES[self._columns.kind[self._id]]
+        return KIND_NAMES[int(self._columns.kind[self._id])]
 
     @property
     def scope(self) -> str:

@@ -86,9 +86,11 @@ def category_mask(columns: Columns, category: str) -> NDArray[np.bool_]:
         for node in np.flatnonzero(parameters).tolist():
             parameters[node] = _is_weight(columns, node)
         return parameters
-    backward = np.fromiter(map(_is_backward, columns.names, columns.full_names), bool)
+    backward: NDArray[np.bool_] = np.fromiter(
+        map(_is_backward, columns.names, columns.full_names), bool
+    )
     if wanted == "gradient":
-        return backward & ~parameters & (columns.kind != Kind.CONSTANT)
+        return backward & ~np.isin(columns.kind, (Kind.PARAMETER, Kind.CONSTANT))
     ops = {op.lower() for op in columns.ops.texts if op.lower().replace("_", "") in ACTIVATIONS}
     return columns.ops.among(ops) & ~backward
 
@@ -107,5 +109,7 @@ def _is_weight(columns: Columns, node: int) -> bool:
         state = {"optimizer-" in columns.full_names[user] for user in users} == {True}
         return full_name.endswith((".weight", ".bias")) and not state
     # Exporters rename a transposed weight to the likes of onnx::MatMul_812.
-    ranks = (len(columns.tensor_type(tensor).shape or ()) for tensor in columns.outputs(node))
-    return full_name.endswith(_WEIGHT_LEAVES) or any(rank >= 2 for rank in ranks)
+    return full_name.endswith(_WEIGHT_LEAVES) or any(
+        len(shape or ()) >= 2 and dtype not in ("int64", "bool")
+        for dtype, shape in map(columns.tensor_type, columns.outputs(node))
+    )

@@ -90,8 +90,9 @@ def _could_be_shapes(columns: Columns) -> NDArray[np.bool_]:
         sizes = [size for size in shape if isinstance(size, int)]
         return len(shape) <= 2 and len(sizes) == len(shape) and max(sizes) <= _SMALL
 
-    fits = np.array([*(small(found.shape) for found in columns.types), False])
-    return fits[np.append(columns.type_code, -1)[columns.first_output]]
+    fits: NDArray[np.bool_] = np.array([*(small(found.shape) for found in columns.types), False])
+    codes: Ints = np.append(columns.type_code, -1)[columns.first_output]
+    return fits[codes]
 
 
 def _spread(columns: Columns, roles: Ints, eligible: NDArray[np.bool_], role: Role) -> None:

@@ -58,7 +58,12 @@ export class Surface {
   ) {
     this.listen();
     const observer = new ResizeObserver(([{ contentRect }]) => {
-      this.size.value = { width: contentRect.width, height: contentRect.height };
+      const { width, height } = contentRect;
+      // A notebook hides cells that are out of sight; the view should be the same when they return.
+      if (width === 0 || height === 0) return;
+      const before = this.size.peek();
+      if (!this.untouched && before.width > 0) this.panBy((before.width - width) / 2, 0);
+      this.size.value = { width, height };
       this.draw();
     });
     observer.observe(this.element);

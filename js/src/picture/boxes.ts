@@ -1,6 +1,6 @@
 /** What a box says, and so how large it is. */
 
-import type { Family, Legend, Mark, NodeItem, Page, ScopeItem, Wire } from "../protocol.ts";
+import type { Family, Legend, NodeItem, Page, ScopeItem, Wire } from "../protocol.ts";
 import { countText, measureText, plural, segment, whole } from "../text.ts";
 import { type Entry, shapeCluster } from "./fold.ts";
 import type { Ruler } from "./ruler.ts";
@@ -72,11 +72,16 @@ export function sized(content: Content, ruler: Ruler): Box {
 const joined = (...parts: (string | false | undefined | null)[]) =>
   parts.filter(Boolean).join(" · ");
 
-export function markText(mark: Mark | null, legend?: Legend): string {
+export function markText({ mark, item, count }: Entry, legend?: Legend): string {
   if (!mark || !legend) return "";
   if (legend.categories.length === 0) {
     if (legend.combine === "sum" && mark.value === 0) return "";
-    return mark.note ?? `${mark.partial ? "≥ " : ""}${measureText(mark.value, legend.unit)}`;
+    const isLargest =
+      legend.combine === "max" && (count > 1 || (item.kind === "scope" && !item.lead));
+    return (
+      mark.note ??
+      `${isLargest ? "max " : mark.partial ? "≥ " : ""}${measureText(mark.value, legend.unit)}`
+    );
   }
   const counts = Object.entries(mark.counts ?? {}).map(([code, count]) => {
     const { glyph, label } = legend.categories[+code];

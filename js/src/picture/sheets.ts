@@ -113,7 +113,7 @@ function buildSheet(
 
   const boxes = entries.map((entry) => {
     if (inside.has(entry)) return frameBox(entry, ruler);
-    const note = markText(entry.mark, options.paint?.legend);
+    const note = markText(entry, options.paint?.legend);
     const content =
       entry.item.kind === "scope"
         ? scopeBox(entry, page, options.simplify, note)

@@ -60,6 +60,7 @@ def test_nnx_modules_are_scopes_that_hold_their_weights():
 
 def test_a_recorded_nnx_training_step_updates_what_a_plain_one_does():
     pytest.importorskip("flax", minversion="0.11")
+
     @nnx.jit
     def step(model, optimizer, x):
         optimizer.update(model, nnx.grad(lambda m: (m(x) ** 3).mean())(model))

@@ -179,3 +179,16 @@ def test_lazy_modules_get_their_parameters():
     graph = captured(nn.Sequential(nn.LazyLinear(2)), torch.ones(3, 4)).graph
     assert graph.node("0/weight").kind == "parameter"
     assert "0/weight" in graph.upstream("0/addmm").index
+
+
+def test_tied_weights_and_module_lists_go_by_their_module_paths():
+    model = nn.Sequential(collections.OrderedDict(layers=nn.Sequential(nn.Linear(2, 2))))
+    model.head = nn.Linear(2, 2)
+    model.head.weight = model.layers[0].weight
+    for keep, kept in (("head.weight", "head.weight"), ("layers", "layers.0/addmm")):
+        with gw.record(model, keep=keep) as run:
+            model(torch.ones(2, 2)).sum().backward()
+        assert run.value(kept).shape == (2, 2)
+    assert run.history("head.weight")["name"].tolist() == ["layers.0/weight:0"]
+    assert run.history("head.weight.grad")["name"].tolist() == ["gradients/layers.0/weight:0"]
+    assert set(run.history("layers")["scope"]) == {"layers.0"}
