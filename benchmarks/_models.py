@@ -1,6 +1,7 @@
 """The files that the benchmarks open: real models, and generated ones of any size."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,7 +27,12 @@ _STEPS = [step.split() for step in _LAYER.split(";")]
 def real_model(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(*REAL_ONNX[name]))
+    path = CACHE / f"{name}.onnx"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        # The download is a symbolic link, which Netron does not serve.
+        shutil.copyfile(hf_hub_download(*REAL_ONNX[name]), path)
+    return path
 
 
 def generated_model(nodes: int, *, flat: bool = False) -> Path:

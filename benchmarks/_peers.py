@@ -15,7 +15,7 @@ from playwright.sync_api import Browser, Error
 from benchmarks._models import CACHE
 from tests.browser.servers import listening
 
-CAP_SECONDS = 120
+CAP_SECONDS = 60
 PACKAGES = ["netron", "ai-edge-model-explorer", "model-explorer-onnx"]
 # Model Explorer draws with WebGL, which needs these on a machine with no GPU.
 SOFTWARE_WEBGL = ("--use-angle=swiftshader-webgl", "--enable-unsafe-swiftshader")
@@ -77,6 +77,7 @@ def time_peer(browser: Browser, peer: str, model: Path) -> float | None:
         page.add_init_script(_WATCH)
         if peer == "Model Explorer":
             address += "/?data=" + quote(json.dumps({"models": [{"url": str(model)}]}))
+        page.evaluate("new Promise(requestAnimationFrame)")
         start = time.perf_counter()
         try:
             with page.expect_console_message(

@@ -1,7 +1,6 @@
 """Time from opening a file to its first drawn graph, beside Netron and Model Explorer."""
 
 import statistics
-import sys
 import time
 
 import graphwidget as gw
@@ -32,6 +31,7 @@ def time_live(notebook, model):
 
 def time_saved(browser, model):
     page = new_page(browser, 1400, 900, dark=False)
+    page.evaluate("new Promise(requestAnimationFrame)")  # the tab is up, as it is for the peers
     start = time.time()
     widget = gw.show(model)
     widget.save_html(CACHE / "saved.html")
@@ -42,7 +42,7 @@ def time_saved(browser, model):
     return seconds
 
 
-def main(peers=PEERS):
+def main():
     cases = [
         ("MiniLM", real_model("minilm"), 4),
         ("Kokoro", real_model("kokoro"), 5),
@@ -61,7 +61,7 @@ def main(peers=PEERS):
     print("| --- " * 6 + "|")
     for (title, path, target), *ours in zip(cases, live, saved, strict=True):
         theirs = []
-        for peer in peers:
+        for peer in PEERS:
             with open_chromium(SOFTWARE_WEBGL) as browser:
                 theirs.append(time_peer(browser, peer, path))
         best = min(filter(None, theirs), default=CAP_SECONDS)
@@ -73,4 +73,4 @@ def main(peers=PEERS):
 
 
 if __name__ == "__main__":
-    main(() if "--alone" in sys.argv else PEERS)
+    main()

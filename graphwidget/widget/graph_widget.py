@@ -125,7 +125,7 @@ class GraphWidget(WidgetTraits):
         if new_picture:
             first = [self.scope, *self.expanded]
             self._sent_scopes = snapshot.choose_scopes(view.picture, first, snapshot.NOTEBOOK)
-            self._snapshot = snapshot.pack_pages(view.picture, self._sent_scopes)
+            self._snapshot = snapshot.pack_pages(view, self._sent_scopes)
         if new_picture or answers:
             self._answers = snapshot.pack_answers(view, snapshot.NOTEBOOK)
         self._paint = snapshot.pack_paint(view, self._sent_scopes)

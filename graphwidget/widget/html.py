@@ -52,7 +52,7 @@ def write_html(view: View, traits: Json, path: str | os.PathLike[str], *, values
         )
     traits = {
         **traits,
-        "_snapshot": snapshot.pack_pages(picture, scopes),
+        "_snapshot": snapshot.pack_pages(view, scopes),
         "_paint": snapshot.pack_paint(view, scopes),
         "_answers": snapshot.pack_answers(view, snapshot.EXPORT, values=values),
     }

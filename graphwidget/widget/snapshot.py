@@ -54,7 +54,16 @@ def choose_scopes(picture: Picture, first: Iterable[str], budget: Budget) -> lis
     return chosen
 
 
-def pack_pages(picture: Picture, scopes: list[int]) -> str:
+def pack_pages(view: View, scopes: list[int]) -> str:
+    """The last result is kept, since an export usually has the same pages as the notebook."""
+    key = view.picture, scopes
+    if view.cache.get("pages", (None,))[0] != key:
+        view.cache["pages"] = key, _pack_pages(*key)
+    packed: str = view.cache["pages"][1]
+    return packed
+
+
+def _pack_pages(picture: Picture, scopes: list[int]) -> str:
     columns = picture.columns
     pages = [picture.page(scope) for scope in scopes]
     items = [item for page in pages for item in page["items"]]
@@ -82,17 +91,26 @@ def pack_paint(view: View, scopes: list[int]) -> str:
     return wire.pack({"legend": painted.legend(), "pages": pages})
 
 
-def pack_answers(view: View, budget: Budget, *, values: bool = False) -> str:
+def _details(view: View) -> dict[str, Any]:
+    """Kept for a small graph, whose answers are packed again on export and as a run goes on."""
     columns = view.graph.columns
+    if view.cache.get("details", (None,))[0] is columns:
+        return dict(view.cache["details"][1])
+    small = len(columns) <= NOTEBOOK.details
     answers: dict[str, Any] = {}
-    describe = describe_node if len(columns) <= NOTEBOOK.details else describe_briefly
-    if len(columns) <= budget.details:
-        for node, name in enumerate(columns.names):
-            try:
-                described: Json = describe(columns, node)
-            except GraphError as error:
-                described = {"problem": str(error)}
-            answers[wire.answer_key("details", {"name": name})] = described
+    for node, name in enumerate(columns.names):
+        try:
+            described: Json = (describe_node if small else describe_briefly)(columns, node)
+        except GraphError as error:
+            described = {"problem": str(error)}
+        answers[wire.answer_key("details", {"name": name})] = described
+    if small:
+        view.cache["details"] = columns, dict(answers)
+    return answers
+
+
+def pack_answers(view: View, budget: Budget, *, values: bool = False) -> str:
+    answers = _details(view) if len(view.graph.columns) <= budget.details else {}
     for feature in all_features():
         answers.update(feature.stored_answers(view, export=budget is EXPORT, values=values))
     return wire.pack(answers)

@@ -141,7 +141,7 @@ def test_closing_200_widgets_leaks_no_graph_or_file(tmp_path):
     path = tmp_path / "model.onnx"
     path.write_bytes(gw.examples.transformer(layers=1).SerializeToString())
     gw.show(path).close()
-    files = psutil.Process().open_files()
+    files = {file.fd for file in psutil.Process().open_files()}
     graphs, widgets = [], []
     for _ in range(200):
         widgets.append(gw.show(path))
@@ -149,7 +149,7 @@ def test_closing_200_widgets_leaks_no_graph_or_file(tmp_path):
         widgets[-1].close()
     gc.collect()
     assert not any(graph() for graph in graphs)
-    assert set(psutil.Process().open_files()) <= set(files)
+    assert {file.fd for file in psutil.Process().open_files()} <= files
     with pytest.raises(gw.InvalidArgumentError, match="closed"):
         widgets[0].get_tensor_history()
     references = [weakref.ref(closed) for closed in widgets]

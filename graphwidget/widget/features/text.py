@@ -43,7 +43,7 @@ class Text(Feature):
         small = len(columns) <= _NOTEBOOK_NODES
         for scope in islice(outermost, _EXPORT_SCOPES if export and small else 1):
             for shapes in (False, True) if small else (False,):
-                for page in range(1 if scope else _EXPORT_PAGES):
+                for page in range(_EXPORT_PAGES if small and not scope else 1):
                     params = {"scope": hierarchy.names[scope], "shapes": shapes, "page": page}
                     params |= {"step": view.step, "rank": view.process_rank}
                     answer = answers[wire.answer_key("text", params)] = _page(view, params)

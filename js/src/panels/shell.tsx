@@ -62,7 +62,8 @@ export function Shell({ app, surface, host }: { app: App; surface: Surface; host
       </div>
       <Splitter label="Table height" pane="after" onResize={setTabsHeight} />
       <div class="bottom" style={{ height: tabsHeight === undefined ? wanted : `${tabsHeight}px` }}>
-        <Tabs app={app} />
+        {/* The tables unpack their answers, which can wait for the picture. */}
+        {surface.scene.value && <Tabs app={app} />}
       </div>
       {helpOpen.value && <KeyHelp app={app} />}
     </div>
