@@ -65,11 +65,12 @@ def main():
     with bare_pages() as show:
         page = show(gw.show(real_model("minilm")))
         opening(page, "MiniLM", ["layer.0 – 5", "layer.2", "attention", "self", "embeddings"])
-        piper = gw.load(real_model("piper"))
-        opening(show(piper.show()), "Piper", ["dp", "enc_p", "encoder", "flow", "dec"])
+        page = show(gw.show(real_model("piper")))
+        opening(page, "Piper", ["dp", "enc_p", "encoder", "flow", "dec"])
 
-        scopes = piper.search().query("type == 'name_scope'").index
-        frames(show, "Piper", piper, [name for name in scopes if not name.startswith("enc_p")])
+        graph = gw.load(generated_model(10_000))
+        scopes = graph.search(r"^layers\.([12]?\d|3[0-5])\b", regex=True).query("op.isna()").index
+        frames(show, "a generated model", graph, scopes)
 
         million = gw.show(generated_model(1_000_000))
         page = show(million)

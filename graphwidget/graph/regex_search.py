@@ -18,7 +18,12 @@ _MOST_UNROLLED = 1_000_000
 _SEES_LINES = re.compile(r"\[\^|\[:|\(\?(?!:)|\(\*|\\[^dwSbB\W]|[\0-\n]")
 
 
-def match_regex(text: str, names: list[str]) -> NDArray[np.bool_]:
+def join_names(names: list[str]) -> list[str]:
+    """The names as a few long texts, to be kept between searches."""
+    return ["\n".join(names[start : start + _CHUNK]) for start in range(0, len(names), _CHUNK)]
+
+
+def match_regex(text: str, names: list[str], joined: list[str]) -> NDArray[np.bool_]:
     import regex  # unlike re, it can be given a time limit
 
     _check_repeats(text)
@@ -34,9 +39,9 @@ def match_regex(text: str, names: list[str]) -> NDArray[np.bool_]:
     deadline = time.monotonic() + seconds
     found = np.zeros(len(names), dtype=bool)
     try:
-        for start in range(0, len(names), _CHUNK):
-            chunk = names[start : start + _CHUNK]
-            found[start : start + _CHUNK][_matches(single, lines, chunk, deadline)] = True
+        for number, chunk in enumerate(joined):
+            part = slice(number * _CHUNK, (number + 1) * _CHUNK)
+            found[part][_matches(single, lines, names[part], chunk, deadline)] = True
     except TimeoutError:
         raise LimitError(
             f"The regex {text!r} ran for over {seconds:g} s. Avoid nested repeats like (a+)+."
@@ -44,10 +49,9 @@ def match_regex(text: str, names: list[str]) -> NDArray[np.bool_]:
     return found
 
 
-def _matches(single: Any, lines: Any, names: list[str], deadline: float) -> Any:
+def _matches(single: Any, lines: Any, names: list[str], joined: str, deadline: float) -> Any:
     """The positions of the names that match."""
     # A timed call costs ten times a match, so one call scans many names where that is the same.
-    joined = "\n".join(names)
     if lines is None or joined.count("\n") >= len(names):
         return [i for i, name in enumerate(names) if single.search(name, timeout=_left(deadline))]
     starts = [match.start() for match in lines.finditer(joined, timeout=_left(deadline))]

@@ -13,7 +13,7 @@ from graphwidget.graph.adjacency import Ints
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import InvalidArgumentError
-from graphwidget.graph.regex_search import match_regex
+from graphwidget.graph.regex_search import join_names, match_regex
 
 CATEGORIES = ("parameter", "weight", "gradient", "activation")
 ACTIVATIONS = frozenset(
@@ -41,6 +41,10 @@ class Searcher:
     def _folded_names(self) -> list[str]:
         return list(map(str.casefold, self._names))
 
+    @cached_property
+    def _joined_names(self) -> list[str]:
+        return join_names(self._names)
+
     def find(
         self,
         text: str = "",
@@ -52,7 +56,10 @@ class Searcher:
         columns = self._columns
         if not isinstance(text, str):
             raise InvalidArgumentError(f"The search text is a str; got {text!r}.")
-        found = match_regex(text, self._names) if regex and text else self._match_text(text)
+        if regex and text:
+            found = match_regex(text, self._names, self._joined_names)
+        else:
+            found = self._match_text(text)
         nodes, scopes = found[: len(columns)], found[len(columns) :]
         scopes &= (columns.hierarchy.owner < 0) & (op is None and category is None)
         scopes[0] = False
