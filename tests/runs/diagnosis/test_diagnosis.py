@@ -106,7 +106,8 @@ def asserting(x):
 
 
 def validating(x):
-    torch.distributions.Normal(x.log(), 1)
+    # Once torch.compile has run, checks are off unless asked for.
+    torch.distributions.Normal(x.log(), 1, validate_args=True)
 
 
 def detecting(x):
