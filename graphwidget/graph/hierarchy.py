@@ -122,6 +122,12 @@ class Hierarchy:
             combine.at(totals, self.parent[level], totals[level])
         return totals
 
+    def with_descendants(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Extends a mask over scopes to every scope inside a chosen one, in place."""
+        for level in self.levels[1:]:
+            chosen[level] |= chosen[self.parent[level]]
+        return chosen
+
     def lineage(self, scope: int) -> Iterator[int]:
         """The scope, then its ancestors up to the root."""
         while scope >= 0:

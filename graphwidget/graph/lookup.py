@@ -164,8 +164,7 @@ class Lookup:
                 return bool(match(name) or match(name.replace("/", ".")))
 
             scopes = np.array([bool(name) and fits(name) for name in hierarchy.names])
-            for level in hierarchy.levels[1:]:
-                scopes[level] |= scopes[hierarchy.parent[level]]
+            scopes = hierarchy.with_descendants(scopes)
             covered = scopes[hierarchy.home] | np.fromiter(map(fits, columns.names), bool)
         elif f"{pattern}.0".replace("/", ".") in self._by_module_path:  # a module list
             covered = self.matching(f"{pattern}.[0-9]*")

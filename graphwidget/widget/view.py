@@ -67,13 +67,10 @@ class View:
             return self.picture.graph if hasattr(self, "picture") else _nothing()
         return run.step_at(self.step).graph
 
-    def update_picture(self) -> bool:
-        """Whether the graph to draw has changed."""
+    def update_picture(self) -> None:
         graph = self._current_graph()
-        if graph is self.picture.graph:
-            return False
-        self.picture = Picture(graph)
-        return True
+        if graph is not self.picture.graph:
+            self.picture = Picture(graph)
 
     def measures(self) -> dict[str, Measure]:
         found = graph_measures(self.graph.columns)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,8 +19,7 @@ from graphwidget.graph.tensor_type import shape_text
 from graphwidget.widget.picture.borders import find_borders
 from graphwidget.widget.picture.captions import Captions
 from graphwidget.widget.picture.roles import Role, node_roles, training_scopes
-
-Json: TypeAlias = dict[str, Any]
+from graphwidget.widget.wire import Json
 
 _ROLE_NAMES = [role.name.lower() for role in Role]
 _SCOPE_KINDS = [kind.name.lower() for kind in ScopeKind]

@@ -50,9 +50,7 @@ def ops_among(columns: Columns, plain_names: str) -> NDArray[np.bool_]:
 def training_scopes(hierarchy: Hierarchy) -> NDArray[np.bool_]:
     """The backward pass and the optimizer, which read nearly everything in the model."""
     found = np.array([bool(_TRAINING.fullmatch(last_segment(name))) for name in hierarchy.names])
-    for level in hierarchy.levels[1:]:
-        found[level] |= found[hierarchy.parent[level]]
-    return found
+    return hierarchy.with_descendants(found)
 
 
 def node_roles(columns: Columns) -> Ints:
