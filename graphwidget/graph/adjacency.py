@@ -21,12 +21,28 @@ def offsets_of(counts: Ints) -> Ints:
     return offsets
 
 
+def picked(values: NDArray[Any], rows: Ints, missing: int) -> Ints:
+    """`values[rows]`, with `missing` for row -1."""
+    found = np.full(len(rows), missing, dtype=np.int64)
+    present = rows >= 0
+    found[present] = values[rows[present]]
+    return found
+
+
 def distinct(keys: Ints) -> Ints:
     """Sorted unique values; on integers this is several times faster than np.unique."""
     keys = np.sort(keys)
     first = np.ones(len(keys), dtype=bool)
     first[1:] = keys[1:] != keys[:-1]
     return keys[first]
+
+
+def positions_in(offsets: Ints, rows: Ints) -> Ints:
+    """Every number from offsets[row] up to offsets[row + 1], for one row after another."""
+    starts = offsets[rows]
+    counts = offsets[rows + 1] - starts
+    shift = np.repeat(starts - offsets_of(counts)[:-1], counts)
+    return shift + np.arange(len(shift))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +72,13 @@ class Adjacency:
 
     def gather(self, rows: Ints) -> tuple[Ints, Ints]:
         """The (row, value) pairs of the given rows."""
-        starts = self.offsets[rows]
-        counts = self.offsets[rows + 1] - starts
-        shift = np.repeat(starts - offsets_of(counts)[:-1], counts)
-        return np.repeat(rows, counts), self.values[shift + np.arange(len(shift))]
+        chosen = self.take(rows)
+        return np.repeat(rows, chosen.counts()), chosen.values
+
+    def take(self, rows: Ints) -> Adjacency:
+        """Only the given rows, in the given order."""
+        offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
+        return Adjacency(offsets, self.values[positions_in(self.offsets, rows)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,6 +31,10 @@ class Details:
         value = self.stored_values.get(node)
         return value() if callable(value) else value
 
+    def first_alike(self, nodes: Sequence[int]) -> Sequence[int]:
+        """For each node, one of them with the same attributes and value, to decode in its place."""
+        return nodes
+
     def input_names(self, node: int) -> Sequence[str]:
         """The op definition's name for each operand position; empty when unknown."""
         return self.stored_input_names.get(node, ())

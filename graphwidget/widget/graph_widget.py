@@ -206,7 +206,7 @@ class GraphWidget(WidgetTraits):
         run = view.run
         if run is None or view.subject.graph is not None:
             return queries.history(view.picture, name, self.depth)
-        if not queries.is_display_only(view.picture, name):
+        if not view.picture.is_display_only(name):
             return run.get_tensor_history(name, self.depth, step=self.step)
         table, stats = queries.history(view.picture, name, self.depth), run.stats(self.step)
         return table.join(stats[stats.columns.difference(table.columns, sort=False)])
@@ -214,7 +214,7 @@ class GraphWidget(WidgetTraits):
     def device_shapes(self) -> pd.DataFrame:
         """The device shapes of what is selected, or of the current scope."""
         picture, name = self._view.picture, self.selected or self.scope
-        if not queries.is_display_only(picture, name):
+        if not picture.is_display_only(name):
             return self.graph.device_shapes(self.device, scope=name, sizes=self._view.sizes)
         inside = picture.hierarchy.holds(picture.place(name).scope, picture.columns.tensor_node)
         table = self.graph.device_shapes(self.device, sizes=self._view.sizes)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import html
 import json
 import os
-import tempfile
 import warnings
 from pathlib import Path
 
+from graphwidget.formats.staged_file import write_atomically
 from graphwidget.widget import snapshot
 from graphwidget.widget.bundle import bundle_text
 from graphwidget.widget.view import View
@@ -64,7 +64,4 @@ def write_html(view: View, traits: Json, path: str | os.PathLike[str], *, values
     target = Path(path).expanduser()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save the page in.")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".graphwidget-") as folder:
-        written = Path(folder) / "page.html"
-        written.write_text(page, encoding="utf-8", errors="replace")
-        written.replace(target)
+    write_atomically(target, page.encode(errors="replace"))

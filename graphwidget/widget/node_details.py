@@ -10,6 +10,7 @@ import numpy as np
 
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
+from graphwidget.graph.errors import GraphError
 from graphwidget.graph.tensor_type import shape_text
 from graphwidget.widget.wire import Json
 
@@ -34,26 +35,56 @@ def _pairs(values: Mapping[str, Any]) -> list[list[str]]:
     return [[key, _text(value)] for key, value in islice(values.items(), _MOST_ROWS)]
 
 
-def describe_briefly(columns: Columns, node: int) -> Json:
-    """An op's attributes and source line, which is all that a large saved page has room for."""
-    attrs = columns.details.attrs(node) if columns.kind[node] == Kind.OP else {}
-    found = {"attrs": _pairs(attrs), "location": columns.locations[node]}
+def _attributes(columns: Columns, node: int) -> Json:
+    try:
+        return {"attrs": _pairs(columns.details.attrs(node))}
+    except GraphError as error:
+        return {"problem": str(error)}
+
+
+def _without_empty(found: Json) -> Json:
     return {key: value for key, value in found.items() if value}
+
+
+def group_by_attributes(columns: Columns) -> list[Json]:
+    """Ops by their attributes and source line: all that a large saved page has room for."""
+    ops = np.flatnonzero(columns.kind == Kind.OP)
+    alike = columns.details.first_alike(ops.tolist())
+    groups: dict[tuple[int, str | None], list[str]] = {}
+    for node, first, location in zip(ops.tolist(), alike, columns.locations.take(ops), strict=True):
+        groups.setdefault((first, location), []).append(columns.names[node])
+    described = (
+        (_without_empty({**_attributes(columns, node), "location": location}), names)
+        for (node, location), names in groups.items()
+    )
+    return [{"details": details, "names": names} for details, names in described if details]
+
+
+def describe_each(columns: Columns) -> list[Json]:
+    alike = columns.details.first_alike(range(len(columns)))
+    attributes = {node: _attributes(columns, node) for node in dict.fromkeys(alike)}
+    return [
+        _without_empty(_surroundings(columns, node) | attributes[first])
+        for node, first in enumerate(alike)
+    ]
 
 
 def describe_node(columns: Columns, node: int) -> Json:
     """What a page does not carry. Empty parts are left out."""
+    return _without_empty(_surroundings(columns, node) | _attributes(columns, node))
+
+
+def _surroundings(columns: Columns, node: int) -> Json:
     details = columns.details
     operands = columns.operands[node][:_MOST_ROWS]
     names = details.input_names(node)
     outputs = columns.outputs(node)[:_MOST_ROWS]
     facts = details.facts(outputs[0]) if outputs else {}
     users = dict.fromkeys(user for tensor in outputs for user in columns.users[tensor])
-    found = {
+    return {
         "fullName": columns.full_names[node],
         "device": columns.devices[node],
         "location": columns.locations[node],
-        "attrs": _pairs(details.attrs(node)),
         "facts": [[key.replace("_", " "), _text(value)] for key, value in facts.items()],
         "inputs": [
             [names[position] if position < len(names) else str(position), columns.tensor_name(t)]
@@ -64,4 +95,3 @@ def describe_node(columns: Columns, node: int) -> Json:
         "users": [columns.names[user] for user in islice(users, _MOST_USERS)],
         "controls": [columns.names[source] for source in columns.controls[node][:_MOST_ROWS]],
     }
-    return {key: value for key, value in found.items() if value}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,12 +12,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from graphwidget.graph.adjacency import ints
 from graphwidget.graph.columns import Columns
 from graphwidget.widget.picture.pages import Picture
 from graphwidget.widget.wire import Json
 
 Floats = NDArray[np.float64]
 Tone = Literal["none", "red", "amber", "green", "blue", "purple", "teal", "pink", "grey"]
+
+_LARGEST = sys.float_info.max  # JSON has no infinity; the browser reads this as one
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,7 @@ def per_node(columns: Columns, per_tensor: NDArray[Any], combine: Literal["sum",
 
 
 def _finite(value: float) -> float | None:
-    """JSON has no infinity; the browser reads the largest float as one."""
-    return (
-        None if np.isnan(value) else float(np.clip(value, -sys.float_info.max, sys.float_info.max))
-    )
+    return None if np.isnan(value) else float(np.clip(value, -_LARGEST, _LARGEST))
 
 
 class Painted:
@@ -124,19 +125,24 @@ class Painted:
             "path": [int(tensor) for tensor in paint.path][:20_000],
         }
 
-    def page(self, scope: int) -> list[Json | None]:
-        """One entry for each item of the scope's page."""
-        entries: list[Json | None] = []
-        for node, child in self._picture.items(scope):
-            value = _finite(self._paint.values[node] if node >= 0 else self._totals[child])
-            entry: Json = {"value": value}
-            if note := self._paint.notes.get(node) if node >= 0 else self._scope_notes.get(child):
-                entry["note"] = note
-            if node < 0 and self._partial[child]:
-                entry["partial"] = True
-            if node < 0 and self._counts:
-                entry["counts"] = {
-                    code: int(n[child]) for code, n in self._counts.items() if n[child]
-                }
-            entries.append(None if value is None else entry)
-        return entries
+    def pages(self, scopes: Sequence[int]) -> list[list[Json | None]]:
+        """For each scope, a mark for each item of its page."""
+        items = self._picture.items_of(ints(scopes))
+        is_node = items.node >= 0
+        values = self._totals[items.scope]
+        values[is_node] = self._paint.values[items.node[is_node]]
+        pages: list[list[Json | None]] = [[] for _ in scopes]
+        found = (items.page, items.node, items.scope, np.clip(values, -_LARGEST, _LARGEST))
+        for page, node, scope, value in zip(*(column.tolist() for column in found), strict=True):
+            pages[page].append(None if math.isnan(value) else self._mark(node, scope, value))
+        return pages
+
+    def _mark(self, node: int, scope: int, value: float) -> Json:
+        mark: Json = {"value": value}
+        if note := self._paint.notes.get(node) if node >= 0 else self._scope_notes.get(scope):
+            mark["note"] = note
+        if node < 0 and self._partial[scope]:
+            mark["partial"] = True
+        if node < 0 and self._counts:
+            mark["counts"] = {code: int(n[scope]) for code, n in self._counts.items() if n[scope]}
+        return mark

@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 _FILTER = re.compile(r"(?:^|\s)(op|category):(\S+)")
 
 
-def is_display_only(picture: Picture, name: str) -> bool:
-    return name in picture.hierarchy.index and name not in picture.columns.hierarchy.index
-
-
 def history(picture: Picture, name: str, depth: int) -> pd.DataFrame:
     found = traversal.tensor_history(picture.columns, picture.place(name), depth, picture.hierarchy)
     return tables.history_table(picture.columns, found)
@@ -30,7 +26,7 @@ def listing(picture: Picture, name: str) -> pd.DataFrame:
     place = picture.place(name)
     if place.scope < 0:
         name = picture.ancestors(place)[-1]
-    if is_display_only(picture, name):
+    if picture.is_display_only(name):
         return picture.listing.table(picture.listing.children(picture.place(name).scope))
     return picture.graph.list_nodes(name)
 

@@ -14,6 +14,7 @@ from graphwidget.graph.errors import GraphError, InvalidArgumentError
 from graphwidget.widget import queries, wire
 from graphwidget.widget.features import Handler, all_features
 from graphwidget.widget.node_details import describe_node
+from graphwidget.widget.picture.page_tables import page_tables
 from graphwidget.widget.view import View
 from graphwidget.widget.wire import Json, Reply, param
 
@@ -28,12 +29,12 @@ def _scope(view: View, name: object) -> int:
 
 
 def _page(view: View, params: Json) -> Json:
-    return view.picture.page(_scope(view, params.get("scope")))
+    return page_tables(view.picture, [_scope(view, params.get("scope"))])
 
 
 def _paint(view: View, params: Json) -> Json:
     scope = _scope(view, params.get("scope"))
-    return {"entries": view.painted.page(scope) if view.painted else []}
+    return {"entries": view.painted.pages([scope])[0] if view.painted else []}
 
 
 def _locate(view: View, params: Json) -> Json:

@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from graphwidget.graph.errors import GraphError
 from graphwidget.widget import wire
 from graphwidget.widget.features import all_features
-from graphwidget.widget.node_details import describe_briefly, describe_node
+from graphwidget.widget.node_details import describe_each, group_by_attributes
+from graphwidget.widget.picture.page_tables import page_tables
 from graphwidget.widget.picture.pages import Picture
 from graphwidget.widget.view import View
-from graphwidget.widget.wire import Json
 
 
 @dataclass(frozen=True)
@@ -65,16 +64,16 @@ def pack_pages(view: View, scopes: list[int]) -> str:
 
 def _pack_pages(picture: Picture, scopes: list[int]) -> str:
     columns = picture.columns
-    pages = [picture.page(scope) for scope in scopes]
-    items = [item for page in pages for item in page["items"]]
-    whole = len(scopes) == len(picture.hierarchy) and not any("partial" in item for item in items)
+    pages = page_tables(picture, scopes)
+    nodes = pages["nodes"]
+    whole = len(scopes) == len(picture.hierarchy) and not nodes["partial"]["rows"]
     return wire.pack(
         {
             "title": columns.name,
             "format": columns.source_format,
             "metadata": {str(key): str(text)[:2000] for key, text in columns.metadata.items()},
             "nodeCount": len(columns),
-            "sentCount": sum(item["kind"] != "scope" for item in items),
+            "sentCount": len(nodes["name"]),
             "ops": int(picture.listing.op_counts[0]),
             "parameters": int(picture.listing.parameters[0]),
             "whole": whole,
@@ -87,30 +86,25 @@ def pack_paint(view: View, scopes: list[int]) -> str:
     painted, names = view.painted, view.picture.hierarchy.names
     if painted is None:
         return ""
-    pages = [[names[scope], painted.page(scope)] for scope in scopes]
+    pages = list(zip([names[scope] for scope in scopes], painted.pages(scopes), strict=True))
     return wire.pack({"legend": painted.legend(), "pages": pages})
 
 
-def _details(view: View) -> dict[str, Any]:
-    """Kept for a small graph, whose answers are packed again on export and as a run goes on."""
+def _details(view: View, budget: Budget) -> dict[str, Any]:
     columns = view.graph.columns
-    if view.cache.get("details", (None,))[0] is columns:
-        return dict(view.cache["details"][1])
-    small = len(columns) <= NOTEBOOK.details
-    answers: dict[str, Any] = {}
-    for node, name in enumerate(columns.names):
-        try:
-            described: Json = (describe_node if small else describe_briefly)(columns, node)
-        except GraphError as error:
-            described = {"problem": str(error)}
-        answers[wire.answer_key("details", {"name": name})] = described
-    if small:
-        view.cache["details"] = columns, dict(answers)
-    return answers
+    if len(columns) > budget.details:
+        return {}
+    if len(columns) > NOTEBOOK.details:
+        return {wire.answer_key("attributes", {}): group_by_attributes(columns)}
+    # A small graph's answers are packed again on export, and as a run goes on.
+    if view.cache.get("details", (None,))[0] is not columns:
+        keys = (wire.answer_key("details", {"name": name}) for name in columns.names)
+        view.cache["details"] = columns, dict(zip(keys, describe_each(columns), strict=True))
+    return dict(view.cache["details"][1])
 
 
 def pack_answers(view: View, budget: Budget, *, values: bool = False) -> str:
-    answers = _details(view) if len(view.graph.columns) <= budget.details else {}
+    answers = _details(view, budget)
     for feature in all_features():
         answers.update(feature.stored_answers(view, export=budget is EXPORT, values=values))
     return wire.pack(answers)

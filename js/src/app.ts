@@ -5,7 +5,7 @@ import { Client, messageOf, PATIENCE_MS } from "./data/client.ts";
 import { Pages, Paint } from "./data/pages.ts";
 import { Navigation } from "./navigation.ts";
 import type { FoldOptions } from "./picture/fold.ts";
-import type { Mark, Page, PaintSnapshot, Snapshot, TraitValues } from "./protocol.ts";
+import type { Mark, PageTables, PaintSnapshot, Snapshot, TraitValues } from "./protocol.ts";
 import { State, type Traits } from "./state.ts";
 import { OfflineError, type Transport, unpack } from "./transport.ts";
 
@@ -123,9 +123,9 @@ export class App {
     });
   }
 
-  private async fetchPage(scope: string): Promise<Page> {
+  private async fetchPage(scope: string): Promise<PageTables> {
     try {
-      return (await this.client.askKernel<Page>("page", { scope })).data;
+      return (await this.client.askKernel<PageTables>("page", { scope })).data;
     } catch (error) {
       const absent = "was left out of this page, which holds only a part of a very large graph.";
       const reason = error instanceof OfflineError ? absent : `failed to open: ${messageOf(error)}`;

@@ -89,6 +89,28 @@ export interface Page {
   training?: boolean;
 }
 
+/** One field of every record: the values, or picks among few, or lists, or only some rows. */
+export type Column =
+  | unknown[]
+  | { picks: number[]; values: unknown[] }
+  | { counts: number[]; flat: number[] }
+  | { rows: number[]; column: Column };
+
+export type Table = Record<string, Column>;
+
+/** Pages as they travel. Items and wires are page by page. */
+export interface PageTables {
+  names: string[];
+  training: boolean[];
+  itemCounts: number[];
+  wireCounts: number[];
+  /** A row of `nodes`, or the complement (~) of a row of `scopes`. */
+  items: number[];
+  nodes: Table & { name: string[] };
+  scopes: Table & { name: string[] };
+  wires: Table;
+}
+
 export interface Snapshot {
   title: string;
   format: string;
@@ -99,7 +121,7 @@ export interface Snapshot {
   parameters: number;
   /** Every node and edge is in `pages`. */
   whole: boolean;
-  pages: Page[];
+  pages: PageTables;
 }
 
 export interface Category {

@@ -50,6 +50,11 @@ def test_a_saved_page_works_offline(open_saved):
     explore(open_saved(small_graph().show(expanded=[])))
 
 
+def test_a_large_saved_page_has_every_nodes_attributes(open_saved, monkeypatch):
+    monkeypatch.setattr(snapshot, "NOTEBOOK", snapshot.Budget(2, 2, 2, 10**6))
+    explore(open_saved(small_graph().show(expanded=[])))
+
+
 def test_a_saved_page_says_what_it_left_out(open_saved, monkeypatch):
     monkeypatch.setattr(snapshot, "EXPORT", snapshot.Budget(50, 50, 50, 10**6))
     with pytest.warns(UserWarning, match="saved whole up to 50 nodes"):
@@ -75,7 +80,7 @@ def test_while_a_cell_runs_loaded_scopes_work_and_others_wait(show):
 def test_a_failed_request_is_a_message(show, monkeypatch):
     widget = layered_graph(3_000).show()
     page = show(widget)
-    monkeypatch.setattr(Picture, "page", lambda *_: 1 / 0)
+    monkeypatch.setattr(Picture, "items_of", lambda *_: 1 / 0)
     widget.expand("layer.2900")
     expect(page.get_by_role("alert")).to_contain_text("ZeroDivisionError")
     ready(page)

@@ -3,11 +3,12 @@ import pytest
 import graphwidget as gw
 from graphwidget.graph import limits
 from graphwidget.widget.wire import unpack
+from tests.widget.page_records import read_pages
 
 
 def largest_page(graph, name):
     widget = gw.show(graph, selected=name)
-    pages = unpack(widget._snapshot)["pages"]
+    pages = read_pages(unpack(widget._snapshot)["pages"])
     widget.close()
     assert any(item["name"] == name for page in pages for item in page["items"])
     return max(len(page["items"]) + len(page["wires"]) for page in pages)

@@ -10,6 +10,7 @@ from graphwidget.widget import snapshot
 from graphwidget.widget.requests import answer
 from graphwidget.widget.wire import unpack
 from tests.graph.samples import layered_graph, small_graph
+from tests.widget.page_records import read_pages
 
 
 @pytest.fixture
@@ -20,7 +21,8 @@ def widget():
 
 
 def marks(widget, scope=""):
-    items = next(p for p in unpack(widget._snapshot)["pages"] if p["name"] == scope)["items"]
+    pages = read_pages(unpack(widget._snapshot)["pages"])
+    items = next(page for page in pages if page["name"] == scope)["items"]
     entries = dict(unpack(widget._paint)["pages"])[scope]
     return {item["name"]: mark and mark["value"] for item, mark in zip(items, entries, strict=True)}
 
@@ -125,7 +127,7 @@ def test_a_large_graph_sends_only_its_first_pages():
     widget = gw.show(layered_graph(4_000))
     sent = unpack(widget._snapshot)
     assert not sent["whole"]
-    assert sum(len(page["items"]) for page in sent["pages"]) < 2 * snapshot.NOTEBOOK.items
+    assert len(sent["pages"]["items"]) < 2 * snapshot.NOTEBOOK.items
 
 
 def test_where_no_script_runs_a_summary_shows_with_markup_as_text():

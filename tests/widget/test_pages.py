@@ -3,16 +3,19 @@ import pytest
 import graphwidget as gw
 from graphwidget.widget.picture.families import family_of
 from graphwidget.widget.picture.first_screen import first_expanded
+from graphwidget.widget.picture.page_tables import page_tables
 from graphwidget.widget.picture.pages import Picture
 from tests.graph.samples import MATRIX, layered_graph, random_graph
+from tests.widget.page_records import page_of, read_pages
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_pages_wires_are_the_graphs_edges_lifted_to_its_items(seed):
     graph, reference = random_graph(seed)
     picture = Picture(graph)
-    for scope in range(len(picture.hierarchy)):
-        page = picture.page(scope)
+    scopes = range(len(picture.hierarchy))
+    for scope, page in enumerate(read_pages(page_tables(picture, scopes))):
+        assert page == page_of(picture, scope)
         names = [item["name"] for item in page["items"]]
 
         def holder(node, names=names):
@@ -46,7 +49,7 @@ def test_plumbing_gets_a_role_and_data_does_not():
     b.add("dq", "DequantizeLinear", ["q", "axis"])
     b.add("lone", "QuantizeLinear", ["dq", "axis"])
     b.add("y", "MatMul", ["lone", "t"])
-    page = Picture(b.build(["y"])).page(0)
+    page = page_of(Picture(b.build(["y"])), 0)
     assert {item["name"]: item["role"] for item in page["items"] if "role" in item} == {
         "w": "stored",
         "axis": "stored",
@@ -65,7 +68,7 @@ def test_many_tensors_between_two_scopes_are_bundled_and_counted():
     made = [b.add(f"forward/n{i}", "Relu") for i in range(2_000)]
     for i, name in enumerate(made):
         b.add(f"backward/n{i}", "ReluGrad", [name])
-    wires = Picture(b.build()).page(0)["wires"]
+    wires = page_of(Picture(b.build()), 0)["wires"]
     assert len(wires) < 10
     assert sum(1 + wire.get("more", 0) for wire in wires) == 2_000
 

@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import AttributeProto, ModelProto, SparseTensorProto, TensorProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+)
 
 from graphwidget.formats.onnx.functions import call_bindings, local_functions
 from graphwidget.formats.onnx.sites import FunctionKey, Site, function_key, operand_names, text
@@ -19,6 +26,10 @@ from graphwidget.graph.errors import GraphError
 from graphwidget.graph.tensor_type import TensorType, shape_text
 
 _LITERAL_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
+_PLAIN_TYPES = frozenset(
+    AttributeProto.AttributeType.Value(name)
+    for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS", "TENSOR")
+)
 _MAX_SHOWN_ELEMENTS = 4096  # a larger tensor attribute is described, not read
 
 
@@ -32,21 +43,43 @@ class OnnxDetails(Details):
     def site(self, node: int) -> Site:
         return self.sites[bisect_right(self.sites, node, key=lambda site: site.start) - 1]
 
+    def _function(self, proto: NodeProto) -> FunctionProto | None:
+        return self.functions.get(function_key(proto)) if self.functions else None
+
     def attrs(self, node: int) -> Mapping[str, Any]:
         site = self.site(node)
         proto = site.node(node)
         if proto is None:
             return {}
-        function = self.functions.get(function_key(proto)) if self.functions else None
+        function = self._function(proto)
         found = call_bindings(site, proto, function) if function else site.attributes(proto)
         return {name: self._plain(attribute) for name, attribute in found.items()}
+
+    def first_alike(self, nodes: Sequence[int]) -> Sequence[int]:
+        seen: dict[object, int] = {}
+        found, site = [], self.sites[0]
+        for node in nodes:
+            if not site.first_op <= node < site.first_weight:
+                site = self.site(node)
+            proto = site.node(node)
+            if proto is None or site.bindings or self._function(proto):
+                found.append(node)
+                continue
+            attributes = proto.attribute[:]
+            # A subgraph would be long to spell out.
+            if any(attribute.type not in _PLAIN_TYPES for attribute in attributes):
+                found.append(node)
+                continue
+            key = proto.op_type, *[attribute.SerializeToString() for attribute in attributes]
+            found.append(seen.setdefault(key, node))
+        return found
 
     def input_names(self, node: int) -> Sequence[str]:
         site = self.site(node)
         proto = site.node(node)
         if proto is None:
             return ()
-        if function := self.functions.get(function_key(proto)):
+        if function := self._function(proto):
             return function.input[: len(proto.input)]
         return operand_names(site.schema(proto.op_type, proto.domain), len(proto.input))
 

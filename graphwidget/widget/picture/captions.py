@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import cache
 
 import numpy as np
 
@@ -26,7 +26,6 @@ _SMALL_SCOPE = 3  # ops
 class Captions:
     def __init__(self, columns: Columns, hierarchy: Hierarchy, roles: Ints) -> None:
         self._columns, self._roles = columns, roles
-        self._lines: dict[int, str] = {}
         self.op_family = [family_of(op) for op in columns.ops.texts]
         family = np.array([FAMILIES.index(name) for name in self.op_family], dtype=np.int8)
         family = family[columns.ops.codes]
@@ -51,51 +50,68 @@ class Captions:
         np.maximum.at(packed, readers, packed[sources])
         self._heaviest = hierarchy.roll_up(packed, np.maximum, -1)
 
-    def of_scope(self, scope: int) -> dict[str, Any]:
-        """Extra fields for a scope with no scopes in it, which reads best as a layer."""
-        if not self._plain[scope]:
-            return {}
-        columns, fields = self._columns, {}
-        lead = self._last_working[scope] if self._working[scope] == 1 else -1
-        if lead >= 0 and columns.kind[lead] == Kind.OP:
-            fields["lead"] = columns.names[lead]
-        elif self._working[scope] <= _SMALL_SCOPE:
-            lead = self._telling[scope]
-        if lead >= 0:
-            fields["leadOp"] = columns.op(lead)
-            fields["family"] = self.op_family[columns.ops.codes[lead]]
-        if (packed := self._heaviest[scope]) >= 0:
-            tensor = columns.first_output[packed & (2**24 - 1)]
-            fields["weight"] = shape_text(columns.tensor_type(tensor).shape)
-        return fields
+    def leads(self, scopes: Ints) -> Ints:
+        """The only real op of each scope that has no scopes in it, or -1."""
+        last = np.where(self._working[scopes] == 1, self._last_working[scopes], -1)
+        is_op = self._columns.kind[last] == Kind.OP
+        return np.where(self._plain[scopes] & is_op, last, -1)
 
-    def of_stored(self, node: int, tensor: int) -> str:
-        """The line that stands for a weight or constant in its consumer."""
-        if tensor not in self._lines:
-            self._lines[tensor] = self._line(node, tensor)
-        return self._lines[tensor]
+    def lead_ops(self, scopes: Ints) -> Ints:
+        """The code of the op by which each scope reads best, as a layer, or -1."""
+        small = self._plain[scopes] & (self._working[scopes] <= _SMALL_SCOPE)
+        leads = self.leads(scopes)
+        leads = np.where((leads < 0) & small, self._telling[scopes], leads)
+        return np.where(leads >= 0, self._columns.ops.codes[leads], -1)
 
-    def _line(self, node: int, tensor: int) -> str:
+    def weight_types(self, scopes: Ints) -> Ints:
+        """The type code of the largest weight of each scope that has no scopes in it, or -1."""
+        packed, codes = self._heaviest[scopes], np.full(len(scopes), -1)
+        found = self._plain[scopes] & (packed >= 0)
+        tensors = self._columns.first_output[packed[found] & (2**24 - 1)]
+        codes[found] = self._columns.type_code[tensors]
+        return codes
+
+    def lines(self, tensors: Ints) -> list[str]:
+        """The line that stands for each weight or constant in its consumer."""
         columns = self._columns
-        shape = shape_text(columns.tensor_type(tensor).shape)
-        source = self._source(node)
-        name = last_segment(columns.names[source])
+        nodes = columns.tensor_node[tensors]
+        sources = self._sources(nodes)
+        names = [
+            last_segment(columns.names[source]) if is_parameter else None
+            for source, is_parameter in zip(
+                sources.tolist(), (columns.kind[sources] == Kind.PARAMETER).tolist(), strict=True
+            )
+        ]
+        elements = columns.tensor_elements[tensors]
+        small = (sources == nodes) & (elements >= 0) & (elements <= _SPELLED_OUT)
+        values = np.full(len(tensors), -1)
+        values[small] = columns.details.first_alike(nodes[small].tolist())
+        # Layers repeat the same few lines.
+        line = cache(self._line)
+        return list(map(line, names, columns.type_code[tensors].tolist(), values.tolist()))
+
+    def _line(self, name: str | None, type_code: int, spelled: int) -> str:
+        """`name` is a parameter's, and `spelled` a node that holds its few elements, or -1."""
+        found = self._columns.types[type_code]
+        shape = shape_text(found.shape)
         # Optimisers turn constants into weights, named after the tensors that they replace.
-        is_weight = columns.kind[source] == Kind.PARAMETER and len(name) <= _SHORT_NAME
-        is_weight = is_weight and is_float(columns.tensor_type(tensor).dtype)
-        most = 1 if is_weight else _SPELLED_OUT
-        if source == node and 0 <= columns.tensor_elements[tensor] <= most:
-            value = self._value_text(node)
+        is_weight = name is not None and len(name) <= _SHORT_NAME and is_float(found.dtype)
+        if spelled >= 0 and (not is_weight or found.elements in (0, 1)):
+            value = self._value_text(spelled)
             if value and not is_weight:
                 return value
             shape = f"= {value}" if value else shape
-        return f"{name if columns.kind[source] == Kind.PARAMETER else 'const'} {shape}".strip()
+        return f"{'const' if name is None else name} {shape}".strip()
 
-    def _source(self, node: int) -> int:
-        while self._roles[node] == Role.DERIVED:
-            tensor = next(t for t in self._columns.operands[node] if t >= 0)
-            node = int(self._columns.tensor_node[tensor])
-        return node
+    def _sources(self, nodes: Ints) -> Ints:
+        """The stored value that each node is, or is derived from."""
+        columns, sources = self._columns, nodes.copy()
+        while len(derived := np.flatnonzero(self._roles[sources] == Role.DERIVED)):
+            operands = columns.operands.take(sources[derived])
+            connected = operands.values >= 0
+            first = np.searchsorted(operands.rows()[connected], np.arange(len(derived)))
+            sources[derived] = columns.tensor_node[operands.values[connected][first]]
+        return sources
 
     def _value_text(self, node: int) -> str:
         try:

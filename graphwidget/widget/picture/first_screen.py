@@ -7,6 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
+from graphwidget.graph.adjacency import ints
 from graphwidget.graph.hierarchy import ScopeKind
 from graphwidget.graph.lookup import Place
 from graphwidget.graph.naming import last_segment
@@ -57,7 +58,7 @@ def first_expanded(picture: Picture, root: int) -> list[str]:
     while closed and len(opened) < _MOST_OPENED:
         scope = max(closed, key=drawn.__getitem__)
         closed.remove(scope)
-        if drawn[scope] < _DOMINANT * work or "lead" in picture.captions.of_scope(scope):
+        if drawn[scope] < _DOMINANT * work or picture.captions.leads(ints([scope]))[0] >= 0:
             continue
         inner, inner_stacks, nested = _boxes(picture, scope)
         # A scope that holds nearly all hides the model, and one that holds its layers explains it.

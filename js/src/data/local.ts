@@ -177,6 +177,6 @@ export function localTrace(pages: Pages, name: string, direction: Trace): Local<
     ...(direction === "outputs" ? [] : reach(producers)),
     ...(direction === "inputs" ? [] : reach(consumers)),
   ]);
-  for (const found of names) names.add(pages.spots.get(found)?.page.name ?? "");
+  for (const found of names) names.add(pages.find(found)?.page.name ?? "");
   return { data: [...names], exact: pages.snapshot.whole };
 }

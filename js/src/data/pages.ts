@@ -1,7 +1,8 @@
 /** The pages and colours of one graph, as far as they have arrived. */
 
 import { signal } from "@preact/signals";
-import type { Item, Legend, Mark, Page, PaintSnapshot, Snapshot } from "../protocol.ts";
+import type { Item, Legend, Mark, Page, PageTables, PaintSnapshot, Snapshot } from "../protocol.ts";
+import { type LazyPage, readPages } from "./columnar.ts";
 
 export interface Spot {
   page: Page;
@@ -47,28 +48,38 @@ class Shelf<T> {
   }
 }
 
-export class Pages extends Shelf<Page> {
-  readonly spots = new Map<string, Spot>();
+export class Pages extends Shelf<LazyPage> {
+  private readonly places = new Map<string, Omit<Spot, "item">>();
+  private readonly unindexed: LazyPage[] = [];
 
   constructor(
     readonly snapshot: Snapshot,
-    fetch: (name: string) => Promise<Page>,
+    fetch: (name: string) => Promise<PageTables>,
   ) {
-    super(fetch);
-    for (const page of snapshot.pages) this.add(page.name, page);
+    super(async (name) => readPages(await fetch(name))[0]);
+    for (const page of readPages(snapshot.pages)) this.add(page.name, page);
   }
 
-  protected override add(name: string, page: Page): void {
+  protected override add(name: string, page: LazyPage): void {
     super.add(name, page);
-    page.items.forEach((item, index) => {
-      // An op that owns bodies is also on its own page; the outer item stands for it.
-      if (item.name !== name) this.spots.set(item.name, { page, index, item });
-    });
+    this.unindexed.push(page);
+  }
+
+  private indexNames(): void {
+    for (const page of this.unindexed.splice(0)) {
+      page.names().forEach((name, index) => {
+        // An op that owns bodies is also on its own page; the outer item stands for it.
+        if (name !== page.name) this.places.set(name, { page, index });
+      });
+    }
   }
 
   find(name: string): Spot | undefined {
     this.version.value;
-    return this.spots.get(name);
+    if (name === "") return undefined;
+    this.indexNames();
+    const place = this.places.get(name);
+    return place && { ...place, item: place.page.items[place.index] };
   }
 
   /** The scopes around a name, from the root down, if their pages are here. */

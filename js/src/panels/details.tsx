@@ -2,7 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import type { App } from "../app.ts";
-import { useAnswer } from "../data/use-answer.ts";
+import { type Asked, useAnswer } from "../data/use-answer.ts";
 import type { Tab } from "../features/feature.ts";
 import type { ScopeItem, Snapshot } from "../protocol.ts";
 import { nodeOf, pythonText, whole } from "../text.ts";
@@ -21,6 +21,11 @@ interface NodeDetails {
   controls?: string[];
   users?: string[];
   problem?: string;
+}
+
+interface AttributeGroup {
+  details: NodeDetails;
+  names: string[];
 }
 
 const SCOPE_KINDS: Record<ScopeItem["scopeKind"], string> = {
@@ -88,13 +93,23 @@ function GraphDetails({ snapshot }: { snapshot: Snapshot }) {
   );
 }
 
+/** A large saved page holds only attributes, once for all the nodes that share them. */
+function useNodeDetails(app: App, name: string | null): Asked<NodeDetails> {
+  const asked = useAnswer<NodeDetails>(app, "details", name === null ? null : { name });
+  const isAbsent = app.client.offline && asked.error !== undefined;
+  const groups = useAnswer<AttributeGroup[]>(app, "attributes", isAbsent ? {} : null);
+  if (name === null || !isAbsent) return asked;
+  const group = groups.data?.find(({ names }) => names.includes(name));
+  return { ...groups, data: groups.data && (group?.details ?? {}) };
+}
+
 function Details({ app }: { app: App }) {
   const name = app.subject;
   const pages = app.pages.value;
   const item = pages?.find(name)?.item;
   const scope = item?.kind === "scope" ? item : undefined;
   const isNode = name !== "" && (!scope || scope.scopeKind === "owner");
-  const asked = useAnswer<NodeDetails>(app, "details", isNode ? { name } : null);
+  const asked = useNodeDetails(app, isNode ? name : null);
   if (pages && name === "") return <GraphDetails snapshot={pages.snapshot} />;
 
   const { fullName, device, location, problem, ...lists } = asked.data ?? {};

@@ -1,0 +1,166 @@
+"""Pages as tables of node items, scope items and wires. js/src/protocol.ts names the fields."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphwidget.graph.adjacency import Adjacency, Ints, ints
+from graphwidget.graph.draft import KIND_NAMES
+from graphwidget.graph.hierarchy import Hierarchy, ScopeKind
+from graphwidget.graph.tensor_type import shape_text
+from graphwidget.widget.columnar import (
+    Column,
+    flag,
+    lists,
+    only,
+    picked,
+    unless_empty,
+    unless_missing,
+    unless_none,
+    unless_zero,
+)
+from graphwidget.widget.picture.pages import Items, Picture
+from graphwidget.widget.picture.roles import Role
+from graphwidget.widget.picture.wiring import Wiring, trace_wires
+from graphwidget.widget.wire import Json
+
+_ROLE_NAMES = [role.name.lower() for role in Role]
+_SCOPE_KINDS = [kind.name.lower() for kind in ScopeKind]
+
+
+def page_tables(picture: Picture, scopes: Sequence[int]) -> Json:
+    items = picture.items_of(ints(scopes))
+    wiring = trace_wires(picture, items)
+    is_node = items.node >= 0
+    # A node item is its row in `nodes`, and a scope item the complement of its row in `scopes`.
+    rows = np.where(is_node, np.cumsum(is_node) - 1, -np.cumsum(~is_node))
+    return {
+        "names": [picture.hierarchy.names[scope] for scope in scopes],
+        "training": picture.training[items.pages].tolist(),
+        "itemCounts": np.bincount(items.page, minlength=len(scopes)).tolist(),
+        "wireCounts": np.bincount(wiring.page, minlength=len(scopes)).tolist(),
+        "items": rows.tolist(),
+        "nodes": _node_table(picture, items, wiring),
+        "scopes": _scope_table(picture, items.scope[~is_node]),
+        "wires": _wire_table(picture, wiring) | _training_fields(picture, items, wiring),
+    }
+
+
+def _role_column(roles: Ints) -> Column:
+    return unless_missing(np.where(roles == Role.DRAWN, -1, roles), _ROLE_NAMES.__getitem__)
+
+
+def _node_table(picture: Picture, items: Items, wiring: Wiring) -> dict[str, Column]:
+    columns = picture.columns
+    rows = np.flatnonzero(items.node >= 0)
+    nodes = items.node[rows]
+    ops = columns.ops.codes[nodes]
+    return {
+        "name": [columns.names[node] for node in nodes.tolist()],
+        "kind": picked(columns.kind[nodes], KIND_NAMES.__getitem__),
+        "op": picked(ops, columns.ops.texts.__getitem__),
+        "family": picked(ops, picture.captions.op_family.__getitem__),
+        "ins": lists(wiring.ins.take(rows)),
+        "outs": lists(wiring.outs.take(rows)),
+        "partial": flag(wiring.partial[rows]),
+        "role": _role_column(picture.roles[nodes]),
+        "parameters": unless_zero(columns.node_parameters[nodes]),
+    }
+
+
+def _scope_table(picture: Picture, scopes: Ints) -> dict[str, Column]:
+    columns, hierarchy, listing = picture.columns, picture.hierarchy, picture.listing
+    captions, ids = picture.captions, scopes.tolist()
+    names = [hierarchy.names[scope] for scope in ids]
+    is_graph = np.array([name in picture.graph_scopes for name in names], dtype=bool)
+    kinds = np.where(is_graph, ScopeKind.BODY, hierarchy.kind[scopes])
+    lead_ops, weights = captions.lead_ops(scopes), captions.weight_types(scopes)
+    spans = [hierarchy.spans.get(scope) for scope in ids]
+    return {
+        "name": list(names),
+        "scopeKind": picked(kinds, _SCOPE_KINDS.__getitem__),
+        "signature": picked(picture.signatures[scopes], "{:x}".format),
+        "children": listing.child_counts[scopes].tolist(),
+        "ops": listing.op_counts[scopes].tolist(),
+        "drawn": captions.drawn_counts[scopes].tolist(),
+        "parameters": listing.parameters[scopes].tolist(),
+        "lead": unless_missing(captions.leads(scopes), columns.names.__getitem__),
+        "leadOp": unless_missing(lead_ops, columns.ops.texts.__getitem__),
+        "family": unless_missing(lead_ops, captions.op_family.__getitem__),
+        "weight": unless_missing(weights, lambda code: shape_text(columns.types[code].shape)),
+        "op": unless_missing(hierarchy.owner[scopes], columns.op),
+        "label": unless_none(_labels(hierarchy, scopes)),
+        "span": unless_none(spans),
+        "ofNamedScopes": unless_none(
+            [span and _spans_named(hierarchy, s) for s, span in zip(ids, spans, strict=True)]
+        ),
+        "displayOnly": flag(np.array([picture.is_display_only(name) for name in names], bool)),
+    }
+
+
+def _labels(hierarchy: Hierarchy, scopes: Ints) -> list[str | None]:
+    """An op with a single body goes by that body's label."""
+    labels = [hierarchy.labels.get(scope) for scope in scopes.tolist()]
+    for row in np.flatnonzero(hierarchy.owner[scopes] >= 0).tolist():
+        if labels[row] is None and len(bodies := hierarchy.children[scopes[row]]) == 1:
+            labels[row] = hierarchy.labels.get(bodies[0])
+    return labels
+
+
+def _spans_named(hierarchy: Hierarchy, scope: int) -> bool:
+    while scope in hierarchy.spans and hierarchy.children[scope]:
+        scope = hierarchy.children[scope][0]
+    return bool(hierarchy.kind[scope] != ScopeKind.INFERRED)
+
+
+def _wire_table(picture: Picture, wiring: Wiring) -> dict[str, Column]:
+    columns, signals = picture.columns, wiring.signal
+    nodes = picture.borders.producer[signals]
+    is_data = signals < columns.tensor_count
+    tensors, makers = signals[is_data], nodes[is_data]
+    types = columns.type_code[tensors]
+
+    def of_data(column: Column) -> Column:
+        return column if is_data.all() else only(is_data, column)
+
+    roles = picture.roles[nodes]
+    has_line = is_data & ((roles == Role.STORED) | (roles == Role.DERIVED))
+    results = np.where(np.isin(signals, columns.graph_outputs), signals, -1)
+    return {
+        "id": signals.tolist(),
+        "node": picked(nodes, columns.names.__getitem__),
+        "from": wiring.source.tolist(),
+        "to": lists(wiring.targets),
+        "control": flag(~is_data),
+        "slot": of_data((tensors - columns.output_offsets[makers]).tolist()),
+        "op": of_data(picked(columns.ops.codes[makers], columns.ops.texts.__getitem__)),
+        "dtype": of_data(picked(types, lambda code: columns.types[code].dtype)),
+        "shape": of_data(picked(types, lambda code: shape_text(columns.types[code].shape))),
+        "role": _role_column(roles),
+        "line": only(has_line, list(picture.captions.lines(signals[has_line]))),
+        "exits": flag(wiring.exits),
+        "result": unless_missing(results, lambda t: columns.tensor_names[t] or "output"),
+        "shapeOnly": unless_empty(wiring.shape_only),
+        "more": unless_zero(wiring.more),
+    }
+
+
+def _training_fields(picture: Picture, items: Items, wiring: Wiring) -> dict[str, Column]:
+    """Marks where a forward tensor goes on only because training reads it."""
+    hierarchy, borders, training = picture.hierarchy, picture.borders, picture.training
+    if not picture.trains:
+        return {}
+    forward = ~training[hierarchy.home[borders.producer[wiring.signal]]]
+    item_trains = training[np.where(items.scope < 0, items.pages[items.page], items.scope)]
+    wires, targets = wiring.targets.rows(), wiring.targets.values
+    first_item = np.searchsorted(items.page, wiring.page[wires])
+    saved = forward[wires] & item_trains[first_item + targets]
+    depth = hierarchy.depth[items.pages[wiring.page]]
+    return {
+        "savedFor": unless_empty(Adjacency.from_pairs(wires[saved], targets[saved], len(forward))),
+        "exitsForTraining": flag(
+            forward & wiring.exits & (borders.needed_up_to[wiring.signal] >= depth)
+        ),
+    }
