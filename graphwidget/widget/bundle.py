@@ -13,5 +13,5 @@ def bundle_text() -> str:
     except FileNotFoundError:
         raise MissingDependencyError(
             "The widget's front end is not built. Install graphwidget with pip, "
-            "or run `make build` in its checkout."
+            "or run `make bundle` in its checkout."
         ) from None

@@ -1,11 +1,12 @@
 """Records sent column by column. js/src/data/columnar.ts reads them back.
 
-A dict per record would take several times longer to build, encode and parse than the graph does
+A dict for each record takes several times longer to build, encode and parse than the graph takes
 to load. A column is a plain list, or one of the forms below.
 """
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -18,27 +19,39 @@ from graphwidget.widget.wire import Json
 Column: TypeAlias = list[Any] | Json
 
 
+def numbers(values: NDArray[Any]) -> Column:
+    """Integers, as the bytes of the narrowest type that holds them."""
+    largest = max(int(values.max(initial=0)), -1 - int(values.min(initial=0)))
+    for width in (1, 2, 4):
+        if largest < 2 ** (8 * width - 1):
+            data = values.astype(f"<i{width}").tobytes()
+            return {"width": width, "base64": base64.b64encode(data).decode()}
+    return list(values.tolist())
+
+
 def picked(codes: Ints, value_of: Callable[[int], Any]) -> Column:
     """Each distinct value is made and sent once."""
     used, picks = np.unique(codes, return_inverse=True)
-    return {"picks": picks.tolist(), "values": [value_of(code) for code in used.tolist()]}
+    return {"picks": numbers(picks), "values": list(map(value_of, used.tolist()))}
 
 
 def lists(rows: Adjacency) -> Column:
-    return {"counts": rows.counts().tolist(), "flat": rows.values.tolist()}
+    return {"counts": numbers(rows.counts()), "flat": numbers(rows.values)}
 
 
 def only(present: NDArray[np.bool_], column: Column) -> Column:
-    """A field that the other records lack. `column` has a row for each record that has it."""
-    return {"rows": np.flatnonzero(present).tolist(), "column": column}
+    """A field that some records lack. `column` has a row for each record that has it."""
+    if not present.any():
+        return []
+    return column if present.all() else {"present": numbers(present), "column": column}
 
 
 def flag(present: NDArray[np.bool_]) -> Column:
-    return only(present, [True] * int(np.count_nonzero(present)))
+    return only(present, picked(np.zeros(np.count_nonzero(present), np.int8), lambda _: True))
 
 
-def unless_zero(numbers: Ints) -> Column:
-    return only(numbers != 0, numbers[numbers != 0].tolist())
+def unless_zero(values: Ints) -> Column:
+    return only(values != 0, numbers(values[values != 0]))
 
 
 def unless_missing(codes: Ints, value_of: Callable[[int], Any]) -> Column:
@@ -47,8 +60,8 @@ def unless_missing(codes: Ints, value_of: Callable[[int], Any]) -> Column:
 
 
 def unless_empty(rows: Adjacency) -> Column:
-    counts = rows.counts()
-    return only(counts > 0, {"counts": counts[counts > 0].tolist(), "flat": rows.values.tolist()})
+    present = rows.counts() > 0
+    return only(present, lists(rows.take(np.flatnonzero(present))))
 
 
 def unless_none(values: list[Any]) -> Column:

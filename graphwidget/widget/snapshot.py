@@ -66,7 +66,7 @@ def _pack_pages(picture: Picture, scopes: list[int]) -> str:
     columns = picture.columns
     pages = page_tables(picture, scopes)
     nodes = pages["nodes"]
-    whole = len(scopes) == len(picture.hierarchy) and not nodes["partial"]["rows"]
+    whole = len(scopes) == len(picture.hierarchy) and not nodes["partial"]
     return wire.pack(
         {
             "title": columns.name,

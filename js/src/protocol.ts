@@ -89,12 +89,16 @@ export interface Page {
   training?: boolean;
 }
 
+/** Little-endian integers of `width` bytes, unless they are too large. */
+export type Numbers = number[] | { width: 1 | 2 | 4; base64: string };
+
 /** One field of every record: the values, or picks among few, or lists, or only some rows. */
 export type Column =
   | unknown[]
-  | { picks: number[]; values: unknown[] }
-  | { counts: number[]; flat: number[] }
-  | { rows: number[]; column: Column };
+  | Numbers
+  | { picks: Numbers; values: unknown[] }
+  | { counts: Numbers; flat: Numbers }
+  | { present: Numbers; column: Column };
 
 export type Table = Record<string, Column>;
 
@@ -102,10 +106,10 @@ export type Table = Record<string, Column>;
 export interface PageTables {
   names: string[];
   training: boolean[];
-  itemCounts: number[];
-  wireCounts: number[];
+  itemCounts: Numbers;
+  wireCounts: Numbers;
   /** A row of `nodes`, or the complement (~) of a row of `scopes`. */
-  items: number[];
+  items: Numbers;
   nodes: Table & { name: string[] };
   scopes: Table & { name: string[] };
   wires: Table;

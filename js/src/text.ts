@@ -16,7 +16,8 @@ export function nodeOf(tensor: string): string {
 }
 
 export function whole(count: number): string {
-  return count.toLocaleString("en-US");
+  // The first call of toLocaleString would delay the first picture by some 20 ms.
+  return String(Math.round(count)).replace(/\B(?=(\d{3})+$)/g, ",");
 }
 
 export function plural(count: number, noun: string): string {

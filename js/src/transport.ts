@@ -32,11 +32,19 @@ interface Reply {
   error?: string;
 }
 
-export async function unpack<T>(packed: string): Promise<T> {
-  const text = atob(packed);
+export function fromBase64(encoded: string): Uint8Array<ArrayBuffer> {
+  // Browsers before 2025 lack the built-in, which is many times faster.
+  const builtIn = (Uint8Array as { fromBase64?: typeof fromBase64 }).fromBase64;
+  if (builtIn) return builtIn(encoded);
+  const text = atob(encoded);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  const inflated = new Response(bytes).body?.pipeThrough(new DecompressionStream("deflate"));
+  return bytes;
+}
+
+export async function unpack<T>(packed: string): Promise<T> {
+  const deflated = new Response(fromBase64(packed)).body;
+  const inflated = deflated?.pipeThrough(new DecompressionStream("deflate"));
   return JSON.parse(await new Response(inflated).text());
 }
 

@@ -127,7 +127,8 @@ def test_a_large_graph_sends_only_its_first_pages():
     widget = gw.show(layered_graph(4_000))
     sent = unpack(widget._snapshot)
     assert not sent["whole"]
-    assert len(sent["pages"]["items"]) < 2 * snapshot.NOTEBOOK.items
+    pages = read_pages(sent["pages"])
+    assert sum(len(page["items"]) for page in pages) < 2 * snapshot.NOTEBOOK.items
 
 
 def test_where_no_script_runs_a_summary_shows_with_markup_as_text():

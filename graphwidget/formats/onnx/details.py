@@ -57,22 +57,26 @@ class OnnxDetails(Details):
 
     def first_alike(self, nodes: Sequence[int]) -> Sequence[int]:
         seen: dict[object, int] = {}
-        found, site = [], self.sites[0]
+        found, ops = [], range(0)
         for node in nodes:
-            if not site.first_op <= node < site.first_weight:
+            if node not in ops:
                 site = self.site(node)
-            proto = site.node(node)
-            if proto is None or site.bindings or self._function(proto):
-                found.append(node)
-                continue
-            attributes = proto.attribute[:]
-            # A subgraph would be long to spell out.
-            if any(attribute.type not in _PLAIN_TYPES for attribute in attributes):
-                found.append(node)
-                continue
-            key = proto.op_type, *[attribute.SerializeToString() for attribute in attributes]
-            found.append(seen.setdefault(key, node))
+                # Attributes that a caller binds are not in the node itself.
+                ops = range(0) if site.bindings else range(site.first_op, site.first_weight)
+                protos = site.proto.node
+            key = self._likeness(protos[node - ops.start]) if node in ops else None
+            found.append(node if key is None else seen.setdefault(key, node))
         return found
+
+    def _likeness(self, proto: NodeProto) -> object:
+        """Equal for nodes with the same attributes and value; None if that is costly to tell."""
+        if self._function(proto):
+            return None
+        if not (attributes := proto.attribute[:]):
+            return ()
+        if any(attribute.type not in _PLAIN_TYPES for attribute in attributes):
+            return None
+        return proto.op_type, *[attribute.SerializeToString() for attribute in attributes]
 
     def input_names(self, node: int) -> Sequence[str]:
         site = self.site(node)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from graphwidget.graph.adjacency import ints
+import numpy as np
+
+from graphwidget.graph.adjacency import Ints, ints
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.dump.attributes import attribute_texts
 from graphwidget.graph.dump.keys import numbered_inputs, subgraph_key
@@ -56,27 +57,29 @@ class _Writer:
         self._producers: list[int] = columns.tensor_node.tolist()
         self._offsets: list[int] = columns.output_offsets.tolist()
         self._types = [type_text(found) if shapes else "" for found in columns.types]
-        self._users = Counter(t for section in outline.sections for t in self._read_by(section))
+        self._has_siblings = (np.diff(columns.output_offsets) > 1)[columns.tensor_node]
+        read = np.concatenate([self._read_by(section) for section in outline.sections])
+        self._users = np.bincount(read, minlength=columns.tensor_count)
         # The current section's `ret` names, by tensor.
         self._elements: dict[int, str] = {}
         self._element_names: set[str] = set()
 
-    def _read_by(self, section: Section) -> list[int]:
-        operands = self._columns.operands.gather(ints(section.nodes))[1]
-        return [*operands[operands >= 0].tolist(), *section.returns]
+    def _read_by(self, section: Section) -> Ints:
+        operands = self._columns.operands.take(ints(section.nodes)).values
+        return np.append(operands[operands >= 0], ints(section.returns))
 
     def _outputs(self, node: int) -> range:
         return range(self._offsets[node], self._offsets[node + 1])
 
     def section_lines(self, section: Section) -> Iterator[Line]:
-        own = [t for node in section.nodes if len(made := self._outputs(node)) > 1 for t in made]
+        nodes, offsets = ints(section.nodes), self._columns.output_offsets
+        tupled = nodes[offsets[nodes + 1] - offsets[nodes] > 1]
+        own = [tensor for node in tupled.tolist() for tensor in self._outputs(node)]
         # `ret` restarts in each graph, so a graph needs its own names for outer nodes' outputs.
         named = {*own, *self._entering}
-        captured = [
-            tensor
-            for tensor in dict.fromkeys(self._read_by(section))
-            if tensor not in named and len(self._outputs(self._producers[tensor])) > 1
-        ]
+        read = self._read_by(section)
+        elements = dict.fromkeys(read[self._has_siblings[read]].tolist())
+        captured = [tensor for tensor in elements if tensor not in named]
         self._elements = {t: f"ret_{n}" if n else "ret" for n, t in enumerate(captured + own)}
         self._element_names = set(self._elements.values())
 

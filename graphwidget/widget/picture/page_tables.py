@@ -14,6 +14,7 @@ from graphwidget.widget.columnar import (
     Column,
     flag,
     lists,
+    numbers,
     only,
     picked,
     unless_empty,
@@ -39,9 +40,9 @@ def page_tables(picture: Picture, scopes: Sequence[int]) -> Json:
     return {
         "names": [picture.hierarchy.names[scope] for scope in scopes],
         "training": picture.training[items.pages].tolist(),
-        "itemCounts": np.bincount(items.page, minlength=len(scopes)).tolist(),
-        "wireCounts": np.bincount(wiring.page, minlength=len(scopes)).tolist(),
-        "items": rows.tolist(),
+        "itemCounts": numbers(np.bincount(items.page, minlength=len(scopes))),
+        "wireCounts": numbers(np.bincount(wiring.page, minlength=len(scopes))),
+        "items": numbers(rows),
         "nodes": _node_table(picture, items, wiring),
         "scopes": _scope_table(picture, items.scope[~is_node]),
         "wires": _wire_table(picture, wiring) | _training_fields(picture, items, wiring),
@@ -79,13 +80,13 @@ def _scope_table(picture: Picture, scopes: Ints) -> dict[str, Column]:
     lead_ops, weights = captions.lead_ops(scopes), captions.weight_types(scopes)
     spans = [hierarchy.spans.get(scope) for scope in ids]
     return {
-        "name": list(names),
+        "name": names,
         "scopeKind": picked(kinds, _SCOPE_KINDS.__getitem__),
         "signature": picked(picture.signatures[scopes], "{:x}".format),
-        "children": listing.child_counts[scopes].tolist(),
-        "ops": listing.op_counts[scopes].tolist(),
-        "drawn": captions.drawn_counts[scopes].tolist(),
-        "parameters": listing.parameters[scopes].tolist(),
+        "children": numbers(listing.child_counts[scopes]),
+        "ops": numbers(listing.op_counts[scopes]),
+        "drawn": numbers(captions.drawn_counts[scopes]),
+        "parameters": numbers(listing.parameters[scopes]),
         "lead": unless_missing(captions.leads(scopes), columns.names.__getitem__),
         "leadOp": unless_missing(lead_ops, columns.ops.texts.__getitem__),
         "family": unless_missing(lead_ops, captions.op_family.__getitem__),
@@ -121,25 +122,21 @@ def _wire_table(picture: Picture, wiring: Wiring) -> dict[str, Column]:
     is_data = signals < columns.tensor_count
     tensors, makers = signals[is_data], nodes[is_data]
     types = columns.type_code[tensors]
-
-    def of_data(column: Column) -> Column:
-        return column if is_data.all() else only(is_data, column)
-
     roles = picture.roles[nodes]
     has_line = is_data & ((roles == Role.STORED) | (roles == Role.DERIVED))
     results = np.where(np.isin(signals, columns.graph_outputs), signals, -1)
     return {
-        "id": signals.tolist(),
+        "id": numbers(signals),
         "node": picked(nodes, columns.names.__getitem__),
-        "from": wiring.source.tolist(),
+        "from": numbers(wiring.source),
         "to": lists(wiring.targets),
         "control": flag(~is_data),
-        "slot": of_data((tensors - columns.output_offsets[makers]).tolist()),
-        "op": of_data(picked(columns.ops.codes[makers], columns.ops.texts.__getitem__)),
-        "dtype": of_data(picked(types, lambda code: columns.types[code].dtype)),
-        "shape": of_data(picked(types, lambda code: shape_text(columns.types[code].shape))),
+        "slot": only(is_data, numbers(tensors - columns.output_offsets[makers])),
+        "op": only(is_data, picked(columns.ops.codes[makers], columns.ops.texts.__getitem__)),
+        "dtype": only(is_data, picked(types, lambda code: columns.types[code].dtype)),
+        "shape": only(is_data, picked(types, lambda code: shape_text(columns.types[code].shape))),
         "role": _role_column(roles),
-        "line": only(has_line, list(picture.captions.lines(signals[has_line]))),
+        "line": only(has_line, picture.captions.lines(signals[has_line])),
         "exits": flag(wiring.exits),
         "result": unless_missing(results, lambda t: columns.tensor_names[t] or "output"),
         "shapeOnly": unless_empty(wiring.shape_only),

@@ -1,35 +1,43 @@
 /** Reads records out of the columns that graphwidget/widget/columnar.py writes. */
 
-import type { Column, Item, Page, PageTables, Table, Wire } from "../protocol.ts";
+import type { Column, Item, Numbers, Page, PageTables, Table, Wire } from "../protocol.ts";
+import { fromBase64 } from "../transport.ts";
 
-function startsOf(counts: number[]): Uint32Array {
+const INTEGERS = { 1: Int8Array, 2: Int16Array, 4: Int32Array };
+
+function decode(numbers: Numbers): ArrayLike<number> {
+  if (Array.isArray(numbers)) return numbers;
+  return new INTEGERS[numbers.width](fromBase64(numbers.base64).buffer);
+}
+
+function startsOf(numbers: Numbers): Uint32Array {
+  const counts = decode(numbers);
   const starts = new Uint32Array(counts.length + 1);
   for (let i = 0; i < counts.length; i++) starts[i + 1] = starts[i] + counts[i];
   return starts;
 }
 
-function positionOf(sorted: number[], wanted: number): number {
-  let [low, high] = [0, sorted.length];
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (sorted[middle] < wanted) low = middle + 1;
-    else high = middle;
-  }
-  return sorted[low] === wanted ? low : -1;
-}
+const rowsFrom = <T>(start: number, end: number, read: (row: number) => T): T[] => {
+  const rows: T[] = [];
+  for (let row = start; row < end; row++) rows.push(read(row));
+  return rows;
+};
 
 function cellReader(column: Column): (row: number) => unknown {
-  if (Array.isArray(column)) return (row) => column[row];
-  if ("picks" in column) return (row) => column.values[column.picks[row]];
-  if ("counts" in column) {
-    const starts = startsOf(column.counts);
-    return (row) => column.flat.slice(starts[row], starts[row + 1]);
+  if (Array.isArray(column) || "width" in column) {
+    const cells = Array.isArray(column) ? column : decode(column);
+    return (row) => cells[row];
   }
-  const read = cellReader(column.column);
-  return (row) => {
-    const position = positionOf(column.rows, row);
-    return position < 0 ? undefined : read(position);
-  };
+  if ("picks" in column) {
+    const picks = decode(column.picks);
+    return (row) => column.values[picks[row]];
+  }
+  if ("counts" in column) {
+    const [starts, flat] = [startsOf(column.counts), decode(column.flat)];
+    return (row) => rowsFrom(starts[row], starts[row + 1], (i) => flat[i]);
+  }
+  const [starts, read] = [startsOf(column.present), cellReader(column.column)];
+  return (row) => (starts[row] < starts[row + 1] ? read(starts[row]) : undefined);
 }
 
 function recordReader<T>(table: Table, shared: Partial<T> = {}): (row: number) => T {
@@ -45,9 +53,6 @@ function recordReader<T>(table: Table, shared: Partial<T> = {}): (row: number) =
   };
 }
 
-const rowsFrom = <T>(start: number, end: number, read: (row: number) => T): T[] =>
-  Array.from({ length: end - start }, (_, i) => read(start + i));
-
 /** A page that makes its records when they are first read, since most are never opened. */
 export interface LazyPage extends Page {
   /** Its items' names, without making the items. */
@@ -58,7 +63,8 @@ export function readPages(tables: PageTables): LazyPage[] {
   const node = recordReader<Item>(tables.nodes);
   const scope = recordReader<Item>(tables.scopes, { kind: "scope" });
   const wire = recordReader<Wire>(tables.wires);
-  const { items, nodes, scopes } = tables;
+  const { nodes, scopes } = tables;
+  const items = decode(tables.items);
   const item = (i: number) => (items[i] < 0 ? scope(~items[i]) : node(items[i]));
   const nameOf = (i: number) => (items[i] < 0 ? scopes.name[~items[i]] : nodes.name[items[i]]);
   const [itemStarts, wireStarts] = [startsOf(tables.itemCounts), startsOf(tables.wireCounts)];
