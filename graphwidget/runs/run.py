@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -137,7 +138,7 @@ class Run(Showable):
             raise InvalidArgumentError(f"Steps count from 0, and None is the last; got {step}.")
         if not (numbers := self.store.numbers()):
             raise ValueNotKeptError(wording.NOTHING_RECORDED)
-        if step is not None and step not in numbers:
+        if step is not None and numbers[bisect.bisect_right(numbers, step) - 1] != step:
             raise ValueNotKeptError(
                 f"Step {step} was not recorded; the run has {wording.steps_text(numbers)}. "
                 "gw.record(..., every=1) records every step."

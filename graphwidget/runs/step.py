@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -61,6 +61,11 @@ class Hit(NamedTuple):
     detail: str = ""
 
 
+class Reading(NamedTuple):
+    stats: tuple[Any, ...]  # a row of STATS
+    load: Callable[[], NDArray[Any]] | None  # None if the value was not kept
+
+
 @dataclass
 class Roles:
     """What nodes and tensors mean to training. Keys and values are ids in the step's graph."""
@@ -72,7 +77,26 @@ class Roles:
     applied: list[int] = field(default_factory=list)  # gradients as an optimizer received them
     updates: dict[int, int] = field(default_factory=dict)  # parameter node -> its new tensor
     forward_of: dict[int, int] = field(default_factory=dict)  # backward node -> forward node
-    update_skipped: bool = False  # by a GradScaler
+    update_skipped: bool = False  # by a GradScaler, or by a loop that tested the gradients
+
+
+class _ValuesAsRead(Mapping[int, NDArray[Any]]):
+    def __init__(self, step: Step) -> None:
+        self._values, self._earlier = step.values, step.before_update
+
+    def __getitem__(self, tensor: int) -> NDArray[Any]:
+        if tensor not in self._earlier:
+            return self._values[tensor]
+        if (load := self._earlier[tensor].load) is None:
+            raise KeyError(tensor)
+        return load()
+
+    def __iter__(self) -> Iterator[int]:
+        yield from (tensor for tensor in self._values if tensor not in self._earlier)
+        yield from (tensor for tensor, reading in self._earlier.items() if reading.load)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 @dataclass
@@ -86,6 +110,8 @@ class Step:
     attrs: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     error: RunError | None = None
     hits: list[Hit] = field(default_factory=list)
+    # By tensor id, where a source shows a parameter only after the update that spoiled it.
+    before_update: Mapping[int, Reading] = field(default_factory=dict)
 
     def rows(self, tensors: Ints) -> NDArray[np.void]:
         """Some of `stats`. A step that measures on demand then reads only these tensors."""
@@ -93,7 +119,13 @@ class Step:
 
     def as_read(self) -> Step:
         """With parameters as the ops read them, where a source shows them after their update."""
-        return self
+        if not self.before_update:
+            return self
+        stats = self.stats.copy()
+        for tensor, reading in self.before_update.items():
+            stats[tensor] = reading.stats
+        values = _ValuesAsRead(self)
+        return Step(self.number, self.graph, stats, values, self.roles, self.attrs, self.error)
 
     @property
     def phases(self) -> NDArray[np.int8]:

@@ -42,11 +42,14 @@ class Store(ABC):
         """One of `numbers`."""
 
     def brief_step(self, number: int) -> Step:
-        """As `step`, but it may lack `attrs`, for a pass over every step."""
+        """As `step`, but it may lack `attrs` and `before_update`, for a pass over every step."""
         return self.step(number)
 
     def hits(self) -> list[Hit]:
         return []
+
+    def uses_optimizer(self) -> bool:
+        return any(self.brief_step(number).roles.applied for number in self.numbers())
 
     def jumps(self) -> dict[int, float]:
         """By step, how far its tensors rose above their usual size, where that is known."""

@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import itertools
 import json
 import random
 import shutil
@@ -232,3 +234,46 @@ def test_memory_stays_flat_over_ten_thousand_steps():
         tracemalloc.stop()
     assert sizes[1] - sizes[0] < 150_000  # the statistics of these steps alone are 550 kB
     assert len(run.series(["x:0"])[0]) == 10_000
+
+
+@pytest.mark.parametrize("name", [".git/HEAD", ".env"])
+def test_overwriting_spares_a_folder_with_hidden_files(name, tmp_path):
+    toy_run([X], path=tmp_path)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(FileExistsError, match="no part of a run"):
+        toy_run([X, X]).save(tmp_path, overwrite=True)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_recording_can_go_on_after_an_index_row_was_cut_short(tmp_path):
+    with toy_record(path=tmp_path) as run:
+        for number in run.steps(range(3)):
+            run.call([number])
+            if number == 1:
+                with (tmp_path / "process-0/index.bin").open("ab") as index:
+                    index.write(b"what a full disk left")
+    assert list(gw.load_run(tmp_path).history("x")["max"]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_an_interrupt_while_a_step_is_stored_harms_no_other(in_folder, tmp_path):
+    def interrupt_at(number):
+        events = itertools.count()
+
+        def profile(frame, event, argument):
+            ours = "storage.log" in frame.f_globals["__name__"] and event in ("call", "return")
+            if ours and next(events) == number:
+                raise KeyboardInterrupt
+
+        return profile
+
+    for number in range(14):
+        with toy_record(keep="x", path=tmp_path / str(number) if in_folder else None) as run:
+            for step in range(4):
+                with contextlib.suppress(KeyboardInterrupt), run.step():
+                    run.call([step])
+                    sys.setprofile(interrupt_at(number) if step == 1 else None)
+                sys.setprofile(None)
+        assert run.step_numbers in [(0, 1, 2, 3), (0, 2, 3)]
+        assert all(run.value("x", step) == step for step in run.step_numbers)

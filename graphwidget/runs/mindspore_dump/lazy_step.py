@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from graphwidget.graph.adjacency import Ints
 from graphwidget.graph.graph import Graph
 from graphwidget.runs.mindspore_dump.readings import Readings
-from graphwidget.runs.step import Roles, Step, blank_stats
+from graphwidget.runs.step import Reading, Roles, Step, blank_stats
 
 
 class DumpStep(Step):
@@ -22,7 +23,7 @@ class DumpStep(Step):
     def of(cls, number: int, graph: Graph, roles: Roles, readings: Readings) -> DumpStep:
         step = cls(number, graph, blank_stats(0), readings, roles)
         step.readings = readings
-        del step.stats
+        del step.stats, step.before_update
         return step
 
     @cached_property
@@ -34,13 +35,6 @@ class DumpStep(Step):
             return super().rows(tensors)
         return self.readings.rows(tensors)
 
-    def as_read(self) -> Step:
-        return self._before_updates or self
-
     @cached_property
-    def _before_updates(self) -> Step | None:
-        if self.readings is None or not (spoiled := self.readings.spoiled_by_update()):
-            return None
-        readings = self.readings.at_start(spoiled)
-        stats = readings.rows(np.arange(self.graph.columns.tensor_count))
-        return Step(self.number, self.graph, stats, readings, self.roles)
+    def before_update(self) -> Mapping[int, Reading]:  # type: ignore[override]
+        return {} if self.readings is None else self.readings.before_updates()

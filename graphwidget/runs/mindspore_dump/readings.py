@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from graphwidget.runs.mindspore_dump.iteration import Port, Records
 from graphwidget.runs.mindspore_dump.record import Record
 from graphwidget.runs.progress import progress
 from graphwidget.runs.statistics import StatsRow, measure, non_finite
-from graphwidget.runs.step import Status, blank_stats
+from graphwidget.runs.step import Reading, Status, blank_stats
 
 
 class Readings(Mapping[int, NDArray[Any]]):
@@ -90,8 +90,11 @@ class Readings(Mapping[int, NDArray[Any]]):
         port = Port(int(self._columns.tensor_node[parameter]), True, 0)
         return self._starts.get(parameter) or self._before().get(port)
 
-    def at_start(self, parameters: list[int]) -> Readings:
-        """With these parameters as they were before their update, where that is known."""
+    def before_updates(self) -> dict[int, Reading]:
+        """The parameters that this step may have spoiled, as they were, where that is known."""
+        parameters = self._spoiled_by_update()
+        if not parameters:
+            return {}
         sources = dict(self._sources)
         for parameter in parameters:
             sources.pop(parameter, None)
@@ -99,9 +102,15 @@ class Readings(Mapping[int, NDArray[Any]]):
                 sources[parameter] = record
         other = Readings(self._flow, self._records, self._before, self._bodies, self._note, sources)
         other._measured = self._measured
-        return other
+        rows = other.rows(ints(parameters)).tolist()
+        return {
+            tensor: Reading(
+                row, partial(other.__getitem__, tensor) if row[-1] == Status.KEPT else None
+            )
+            for tensor, row in zip(parameters, rows, strict=True)
+        }
 
-    def spoiled_by_update(self) -> list[int]:
+    def _spoiled_by_update(self) -> list[int]:
         """The non-finite parameters that may have become so in this step."""
         columns, written = self._columns, list(self._flow.writers)
         spoiled = []

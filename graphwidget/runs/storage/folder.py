@@ -18,6 +18,7 @@ from graphwidget.runs.store import Store
 
 FORMAT, VERSION = "graphwidget-run", 1
 MARKER = "run.json"
+_MARKER_DRAFT = f".{MARKER}."
 _PROCESS = re.compile(r"process-(0|[1-9][0-9]{0,8})")
 
 
@@ -74,7 +75,7 @@ def start_log(folder: Path, rank: int, process_count: int, max_bytes: float) -> 
         if is_run(folder):
             if process_count == 1 or _read_marker(folder).get("process_count") != process_count:
                 raise taken
-        elif any(not name.startswith(f".{MARKER}.") for name in entries):
+        elif any(not name.startswith(_MARKER_DRAFT) for name in entries):
             raise taken
         else:
             _write_marker(folder, process_count)
@@ -124,9 +125,9 @@ def save_stores(stores: Mapping[int, Store], folder: Path, *, overwrite: bool) -
         _write_marker(fresh, len(stores))
         for rank, store in stores.items():
             log = _new_log(fresh, rank)
-            log.notes = store.notes
             for number in progress(store.numbers(), "Saving steps"):
                 log.append(store.step(number))
+            log.notes = store.notes  # last, because reading a dump's steps can add some
         if folder.exists():
             folder.rename(old)
         fresh.rename(folder)
@@ -142,7 +143,9 @@ def _check_replaceable(folder: Path, overwrite: bool) -> None:
             f"{str(folder)!r} exists. Give another path, or overwrite=True to replace a saved run."
         )
     ours = folder.is_dir() and all(
-        entry.name == MARKER or entry.name.startswith(".") or _PROCESS.fullmatch(entry.name)
+        entry.name in (MARKER, ".DS_Store")
+        or entry.name.startswith(_MARKER_DRAFT)
+        or _PROCESS.fullmatch(entry.name)
         for entry in folder.iterdir()
     )
     if not (ours and is_run(folder)):

@@ -122,6 +122,14 @@ class Journal:
             file.write(data)
         return Span(offset, len(data), zlib.crc32(data))
 
+    def append_row(self, row: bytes) -> None:
+        """For a file of equal rows. It replaces one that a failed write left unfinished."""
+        with self.opened("ab") as file:
+            end = file.seek(0, os.SEEK_END)
+            if end % len(row):
+                file.truncate(file.seek(end - end % len(row)))
+            file.write(row)
+
     def share(self, data: bytes | memoryview, *, compress: bool = False) -> Span:
         """Appends, unless the same bytes went in lately."""
         key = (hashlib.sha1(data, usedforsecurity=False).digest(), compress)

@@ -32,7 +32,7 @@ class Jumps:
         change = np.nan_to_num(levels - usual)
         self._usual.put(key, usual + _PACE * change)
         jump = np.square(np.maximum(change, 0)).sum()
-        self._journal.append(np.array((step.number, jump), _ROW).tobytes())
+        self._journal.append_row(np.array((step.number, jump), _ROW).tobytes())
 
     def read(self) -> dict[int, float]:
         path = self._journal.path

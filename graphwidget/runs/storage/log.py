@@ -57,7 +57,6 @@ class Log(Store):
         # The newest step as recorded. A temporary log writes it only when another follows, so a
         # capture encodes nothing.
         self._latest: Entry | None = None
-        self._unwritten = False
         self._notes: list[str] = []
 
     @property
@@ -75,13 +74,15 @@ class Log(Store):
 
     def append(self, step: Step) -> None:
         with self._lock:
-            if self._latest is not None and self._unwritten:
-                self._write(self._latest)
-                self._unwritten = False
+            if waiting := self._unwritten():
+                self._write(waiting)
             try:
-                dtypes = self._shelf.admit(step.number, step.values, {h.watch for h in step.hits})
                 stats = step.stats.copy()
-                stats["status"][list(step.values)] = Status.EVICTED
+                # A dump also lists files that prove to be damaged.
+                kept = [t for t in step.values if stats["status"][t] == Status.KEPT]
+                stats["status"][kept] = Status.EVICTED
+                values = ((tensor, step.values[tensor]) for tensor in kept)
+                dtypes = self._shelf.admit(step.number, values, {h.watch for h in step.hits})
                 entry = Entry(dataclasses.replace(step, stats=stats, values={}), dtypes)
                 if self.folder is not None:
                     self._write(entry)
@@ -89,14 +90,20 @@ class Log(Store):
                 if step.number not in self.numbers()[-1:]:
                     self._shelf.drop(step.number)
                 raise
-            self._latest, self._unwritten = entry, self.folder is None
+            self._latest = entry
+
+    def _unwritten(self) -> Entry | None:
+        """The latest step, if the index lacks it. An interrupt could leave a flag out of date."""
+        self._follow_index()
+        latest = self._latest
+        return None if latest is None or latest.step.number in self._numbers[-1:] else latest
 
     def _write(self, entry: Entry) -> None:
         """The index row goes last: a step exists only once all of it does."""
         spans = self._records.write(entry)
         self._jumps.append(entry.step, spans.names)
         row = _ROW.pack(entry.step.number, len(entry.step.hits), *sum(spans, ()))
-        self._index.append(row + _checksum(row))
+        self._index.append_row(row + _checksum(row))
 
     def _follow_index(self) -> None:
         with decoding(self.folder):
@@ -122,10 +129,10 @@ class Log(Store):
 
     def numbers(self) -> Sequence[int]:
         with self._lock:
-            self._follow_index()
+            waiting = self._unwritten()
             numbers = self._numbers[:]
-            if self._latest and self._unwritten and self._latest.step.number not in numbers[-1:]:
-                numbers.append(self._latest.step.number)
+            if waiting:
+                numbers.append(waiting.step.number)
             return numbers
 
     def _spans(self, number: int) -> Spans:
@@ -161,9 +168,9 @@ class Log(Store):
 
     def hits(self) -> list[Hit]:
         with self._lock:
-            self._follow_index()
+            waiting = self._unwritten()
             hits = [h for n in self._with_hits for h in self._records.hits(n, self._spans(n))]
-            return hits + (self._latest.step.hits if self._latest and self._unwritten else [])
+            return hits + (waiting.step.hits if waiting else [])
 
     def jumps(self) -> dict[int, float]:
         with self._lock:
@@ -174,7 +181,7 @@ class Log(Store):
         known, tensors = None, np.zeros(0, dtype=np.int64)
         for row, number in zip(stats, numbers, strict=True):
             with self._lock:
-                if self._latest and self._unwritten and self._latest.step.number == number:
+                if self.folder is None and self._latest and self._latest.step.number == number:
                     step = self._latest.step
                     known, ids = None, tensor_ids(step.graph, step.roles)
                     tensors = np.array([ids.get(name, -1) for name in names], dtype=np.int64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ from numpy.typing import NDArray
 
 from graphwidget.graph.details import Details
 from graphwidget.graph.graph import Graph
-from graphwidget.runs.step import STATS, Hit, Roles, RunError, Status, Step
+from graphwidget.runs.step import STATS, Hit, Reading, Roles, RunError, Status, Step
 from graphwidget.runs.storage import graph_records
-from graphwidget.runs.storage.encoding import decode, encode
+from graphwidget.runs.storage.encoding import decode, encode, read_array, write_array
 from graphwidget.runs.storage.journal import Journal, Recent, Span, decoding
 from graphwidget.runs.store import tensor_ids
 
@@ -92,7 +93,7 @@ class StepRecords:
             (graph, roles), journal.share_json(tensor_ids(step.graph, step.roles))
         )
         attrs = {int(node): encode(found, journal) for node, found in step.attrs.items()}
-        head = {
+        head: dict[str, Any] = {
             "graph": graph,
             "roles": roles,
             "values": entry.dtypes,
@@ -100,6 +101,8 @@ class StepRecords:
             "hits": [[h.name, h.watch, encode(h.value, journal), h.detail] for h in step.hits],
             "error": step.error and _describe(step.error),
         }
+        if step.before_update:
+            head["before_update"] = self._write_readings(step.before_update)
         stats = journal.append(step.stats.astype(STORED_STATS, copy=False).tobytes())
         return Spans(journal.share_json(head), stats, names)
 
@@ -110,7 +113,7 @@ class StepRecords:
         )
 
     def read(self, number: int, spans: Spans, *, brief: bool = False) -> Entry:
-        """`brief` leaves out the attributes, which can take most of the time."""
+        """`brief` leaves out `attrs`, which can take most of the time, and `before_update`."""
         journal = self.journal
         with decoding(journal.path):
             head = journal.read_json(spans.head)
@@ -126,10 +129,33 @@ class StepRecords:
                 error=head["error"] and _revive(*head["error"]),
                 hits=self.hits(number, spans) if head["hits"] else [],
             )
+            if "before_update" in head and not brief:
+                step.before_update = self._read_readings(Span(*head["before_update"]))
+                graph_records.check_ids(list(step.before_update), graph.columns.tensor_count)
             dtypes = {int(tensor): str(dtype) for tensor, dtype in head["values"].items()}
             graph_records.check_ids(list(dtypes), graph.columns.tensor_count)
             graph_records.check_ids(list(step.attrs), len(graph.columns))
             return Entry(step, dtypes)
+
+    def _write_readings(self, readings: Mapping[int, Reading]) -> Span:
+        journal = self.journal
+        return journal.share_json(
+            [
+                [tensor, encode(list(row), journal), load and write_array(load(), journal)]
+                for tensor, (row, load) in readings.items()
+            ]
+        )
+
+    def _read_readings(self, span: Span) -> dict[int, Reading]:
+        readings = {}
+        for tensor, row, array in self.journal.read_json(span):
+            stats = _parsed(np.array(tuple(decode(row, self.journal)), STORED_STATS).tobytes())
+            readings[tensor] = Reading(stats.item(), partial(self._array, array) if array else None)
+        return readings
+
+    def _array(self, entry: Mapping[str, Any]) -> NDArray[Any]:
+        with decoding(self.journal.path):
+            return read_array(entry, self.journal)
 
     def hits(self, number: int, spans: Spans) -> list[Hit]:
         with decoding(self.journal.path):

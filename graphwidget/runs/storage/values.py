@@ -6,7 +6,7 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +31,12 @@ class Shelf(ABC):
         self._watches_hit: set[str] = set()
 
     def admit(
-        self, number: int, values: Mapping[int, NDArray[Any]], watches_hit: set[str]
+        self, number: int, values: Iterable[tuple[int, NDArray[Any]]], watches_hit: set[str]
     ) -> dict[int, str]:
         """Keeps what fits, and returns the dtype of each tensor kept."""
         used, dtypes = 0, {}
-        for tensor in values:
-            value = np.asarray(values[tensor])
+        for tensor, given in values:
+            value = np.asarray(given)
             if self._pinned_bytes + used + value.nbytes > self._max_bytes:
                 continue
             used += value.nbytes

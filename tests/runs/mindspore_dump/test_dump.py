@@ -227,3 +227,30 @@ def test_a_mutated_graph_or_header_gives_answers_or_a_graph_error(faulty):
             answered += gw.load_run(faulty).why().found
         path.write_bytes(original)
     assert answered
+
+
+@pytest.mark.parametrize("inputs", [True, False])
+def test_a_saved_copy_keeps_parameters_from_before_the_update_that_spoiled_them(
+    faulty, tmp_path, inputs
+):
+    if not inputs:
+        keep_outputs_only(faulty)
+    run = gw.load_run(faulty)
+    run.save(tmp_path / "saved")
+    gw.load_run(tmp_path / "saved").save(tmp_path / "again")
+    saved = gw.load_run(tmp_path / "again")
+    original, copy = (found.step_at(2).as_read() for found in (run, saved))
+    assert copy.stats.tobytes() == original.stats.tobytes()
+    weight = run.graph.lookup.tensor("fc1.weight")
+    np.testing.assert_array_equal(copy.values[weight], run.value("fc1.weight", 1))
+    assert str(saved.why()) == str(run.why())
+
+
+def test_a_dump_with_an_unfinished_file_can_be_saved(healthy, tmp_path):
+    (path,) = files(healthy, 0, "ReLU.*output")
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.warns(UserWarning, match="ReLU-op0"):
+        gw.load_run(healthy).save(tmp_path / "saved")
+    saved = gw.load_run(tmp_path / "saved")
+    assert saved.history(RELU)["status"].tolist() == ["not_recorded", "kept"]
+    assert any("ReLU-op0" in note for note in saved.notes)
