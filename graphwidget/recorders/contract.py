@@ -27,9 +27,6 @@ class Recorder(Protocol):
     notes: list[str]  # plain sentences for the user: the provider, a path that changed
     process_rank: int
 
-    def start(self) -> None:
-        """Installs hooks."""
-
     def stop(self) -> None:
         """Removes every hook. Safe at any time, and more than once."""
 

@@ -1,4 +1,4 @@
-"""Makes a step from a call whose results are all at hand as NumPy arrays."""
+"""Which values a plan keeps, and a step from a call whose results are all NumPy arrays."""
 
 from __future__ import annotations
 
@@ -13,7 +13,15 @@ from graphwidget.graph.graph import Graph
 from graphwidget.recorders.contract import Plan
 from graphwidget.runs.statistics import measure, non_finite
 from graphwidget.runs.step import Roles, Status, Step, blank_stats
-from graphwidget.runs.tables import matching_tensors
+from graphwidget.runs.tables import covered_tensors
+
+
+def wanted_tensors(step: Step, plan: Plan) -> NDArray[np.bool_]:
+    columns = step.graph.columns
+    parameters = columns.kind[columns.tensor_node] == Kind.PARAMETER
+    wanted = covered_tensors(step, plan.keep)
+    wanted |= covered_tensors(step, plan.keep_parameters) & parameters
+    return wanted
 
 
 def measure_step(
@@ -33,12 +41,7 @@ def measure_step(
     for tensor, array in arrays.items():
         stats[tensor] = measure(array)
     step = Step(number, graph, stats, roles=roles or Roles(outputs=list(columns.graph_outputs)))
-    wanted = np.zeros(columns.tensor_count, dtype=bool)
-    for pattern in plan.keep:
-        wanted[matching_tensors(step, pattern)] = True
-    is_parameter = columns.kind[columns.tensor_node] == Kind.PARAMETER
-    for pattern in plan.keep_parameters:
-        wanted |= graph.lookup.matching_tensors(pattern) & is_parameter
+    wanted = wanted_tensors(step, plan)
     order = [*(_suspects(step) if plan.keep_suspects else ()), *np.flatnonzero(wanted).tolist()]
     values, room = {}, plan.max_bytes
     for tensor in dict.fromkeys(order):

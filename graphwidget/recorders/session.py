@@ -13,6 +13,7 @@ from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.recorders import frameworks
 from graphwidget.recorders.contract import Plan
+from graphwidget.recorders.guarded_exit import GuardedExit
 from graphwidget.runs.monitor import Monitor, StopRecording
 from graphwidget.runs.run import Run
 from graphwidget.runs.step import RunError, Step
@@ -22,6 +23,8 @@ from graphwidget.runs.tables import matching_tensors
 from graphwidget.runs.watches import WatchpointHit
 
 T = TypeVar("T")
+
+_DELIBERATE = (StopRecording, WatchpointHit, SystemExit)
 
 
 def _model_ran(step: Step) -> bool:
@@ -49,29 +52,28 @@ class Session:
         self._undecided = framework is None
         self._recorder = frameworks.make_recorder(framework or "pytorch", source, plan)
         self._number = 0  # of the step under way, or else of the next
-        self._entered = self._marked = self._in_step = self._observing = False
+        self.entered = self._marked = self._in_step = self._observing = False
         self._notes: list[str] = []
 
     def __enter__(self) -> Run:
-        if self._entered:
+        if self.entered:
             raise InvalidArgumentError("A recording can be entered once. Call gw.record again.")
-        self._entered = True
+        self.entered = True
         rank, max_bytes = self._recorder.process_rank, self._plan.max_bytes
         if self._folder is None:
             self._log = Log(None, max_bytes)
         else:
             self._log = start_log(self._folder, rank, frameworks.process_count(), max_bytes)
         self._run = Run({rank: self._log})
+        self._run.driver = self
         try:
-            self._recorder.start()
             self._begin()
         except BaseException:
-            self._recorder.stop()
+            self._release()
             raise
-        self._run.driver = self
         return self._run
 
-    def __exit__(
+    def _leave(
         self, kind: object, exception: BaseException | None, traceback: TracebackType | None
     ) -> bool:
         try:
@@ -79,8 +81,7 @@ class Session:
         except StopRecording:
             pass
         finally:
-            self._recorder.stop()
-            self._run.driver = None
+            self._release()
             if _is_failure(exception) and exception is not None and self._run.error is None:
                 self._run.unrecorded_error = RunError(None, exception)
                 self._notes.append(
@@ -88,6 +89,13 @@ class Session:
                 )
             self._close(quietly=exception is not None)
         return isinstance(exception, StopRecording)
+
+    def _release(self) -> None:
+        if hasattr(self, "_run"):
+            self._recorder.stop()
+            self._run.driver = None
+
+    __exit__ = GuardedExit(_leave, _release)
 
     def _close(self, *, quietly: bool) -> None:
         if self._log.numbers() and not quietly:
@@ -139,7 +147,6 @@ class Session:
             self._recorder.end_step()
         self._recorder.stop()
         self._recorder = replacement
-        replacement.start()
         if self._observing:
             replacement.begin_step(self._number)
 
@@ -171,11 +178,11 @@ class Session:
         self._in_step = False
         if not observing:
             return
-        halted = isinstance(exception, StopRecording | WatchpointHit)
-        step = self._recorder.end_step(None if halted else exception)
+        failed = _is_failure(exception)
+        step = self._recorder.end_step(exception if failed else None)
         if step is None:
             return
-        if exception is None or halted or _is_failure(exception):
+        if exception is None or failed or isinstance(exception, _DELIBERATE):
             self._store(step, halt=exception is None)
         else:
             self._notes.append(f"Step {step.number} was interrupted, and is left out.")
@@ -201,6 +208,8 @@ class Session:
 
 
 def _is_failure(exception: BaseException | None) -> bool:
+    if isinstance(exception, SystemExit):  # how many scripts answer a loss that is not finite
+        return bool(exception.code)
     return isinstance(exception, Exception) and not isinstance(
         exception, WatchpointHit | RunWriteError
     )

@@ -36,6 +36,9 @@ def find_hits(run: Run, watches: tuple[Any, ...]) -> tuple[list[Hit], list[str]]
         raise ValueNotKeptError("Not checked: the run has no recorded step.")
     hits: list[Hit] = []
     traces = any(watcher.watch.rule.test == "harm" for watcher in watchers)
+    if traces and run.store.uses_optimizer():
+        for watcher in watchers:
+            watcher.optimizer_seen = True
     read = run.step_at if traces else run.store.brief_step
     for number in run.step_numbers:
         step = read(number)

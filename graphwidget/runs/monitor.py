@@ -5,12 +5,11 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.runs.diagnosis.harm import exposed
 from graphwidget.runs.statistics import non_finite
 from graphwidget.runs.step import Hit, Phase, Status, Step
+from graphwidget.runs.tables import covered_tensors
 from graphwidget.runs.watcher import Watcher
 from graphwidget.runs.watches import WatchpointHit, as_watches
 
@@ -84,9 +83,7 @@ class Monitor:
         return hits
 
     def _drop_suspects(self, step: Step) -> None:
-        wanted = np.zeros(len(step.stats), dtype=bool)
-        for pattern in self._keep:
-            wanted |= step.graph.lookup.matching_tensors(pattern)
+        wanted = covered_tensors(step, self._keep)
         for watcher in self._watchers:
             if watcher.watch.rule.needs_previous or watcher.watch.rule.test == "range":
                 wanted[watcher.targets.of(step)] = True

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,6 +68,14 @@ def matching_tensors(step: Step, pattern: str) -> Ints:
         owners = step.graph.lookup.matching(pattern.removesuffix(GRADIENT_SUFFIX))
         return ints([grad for node, grad in step.roles.gradients.items() if owners[node]])
     return found
+
+
+def covered_tensors(step: Step, patterns: Iterable[str]) -> NDArray[np.bool_]:
+    covered = np.zeros(step.graph.columns.tensor_count, dtype=bool)
+    for pattern in patterns:
+        with suppress(GraphError):  # such as a slot that this step's node lacks
+            covered[matching_tensors(step, pattern)] = True
+    return covered
 
 
 def history_table(stores: Mapping[int, Store], pattern: str, empty: Step) -> pd.DataFrame:

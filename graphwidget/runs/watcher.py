@@ -14,6 +14,7 @@ from graphwidget.runs import watch_formulas as formulas
 from graphwidget.runs.diagnosis.evidence import value_of
 from graphwidget.runs.diagnosis.harm import find_harm
 from graphwidget.runs.diagnosis.wording import sentence_of
+from graphwidget.runs.statistics import non_finite
 from graphwidget.runs.step import COUNT_STATS, FLOAT_STATS, Hit, Phase, Step
 from graphwidget.runs.watch_targets import Targets
 from graphwidget.runs.watches import Watch
@@ -43,7 +44,7 @@ class Watcher:
         self.evaluated = False  # and one of those had statistics
         self.missing: tuple[int, str] | None = None  # the first value needed but not kept
         self.decided = False  # the question was answered for some tensor
-        self._optimizer_seen = False
+        self.optimizer_seen = False
         self._previous: dict[str, NDArray[Any] | None] = {}
 
     def evaluate(self, step: Step) -> list[Hit]:
@@ -66,30 +67,30 @@ class Watcher:
 
     def advance(self, step: Step) -> None:
         """Makes a finished step the one that the next is compared with."""
-        self._optimizer_seen |= bool(step.roles.applied)
+        self.optimizer_seen |= bool(step.roles.applied)
         if self.watch.rule.needs_previous:
             name = step.graph.columns.tensor_name
             self._previous |= {name(t): value_of(step, t) for t in self.targets.of(step).tolist()}
 
     def _harm(self, step: Step, tensors: Ints | None) -> list[Hit]:
-        harm = find_harm(step, self._optimizer_seen)
+        harm = find_harm(step, self.optimizer_seen)
         if harm is None:
             return []
         if tensors is not None and not np.isin([s.tensor for s in harm.chain], tensors).any():
             return []
         origin = harm.origin.tensor
-        count = sum(max(int(step.stats[key][origin]), 0) for key in COUNT_STATS[:3])
+        count = max(non_finite(step.stats[[origin]])[0], 0)
         name = step.graph.columns.tensor_name(origin)
         return [Hit(step.number, name, self.watch.name, float(count), sentence_of(harm).text)]
 
     def _test(self, step: Step, tensors: Ints) -> Iterator[_Found]:
         rows, test = step.stats[tensors], self.watch.rule.test
-        bad = rows["nan_count"] + rows["pos_inf_count"] + rows["neg_inf_count"]
+        bad = non_finite(rows)
         if callable(self.watch.condition):
             yield from self._predicate(step, tensors, self.watch.condition)
         elif test == "non_finite":
             for tensor, row in zip(tensors[bad > 0].tolist(), rows[bad > 0], strict=True):
-                counts = [int(row[key]) for key in COUNT_STATS[:3]]
+                counts = [max(int(row[key]), 0) for key in COUNT_STATS[:3]]
                 labels = zip(counts, ("NaN", "+inf", "-inf"), strict=True)
                 yield tensor, float(sum(counts)), ", ".join(f"{n:,} {k}" for n, k in labels if n)
         elif self.watch.rule.needs_previous:

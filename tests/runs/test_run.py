@@ -127,7 +127,7 @@ def test_an_error_keeps_its_partial_step_and_an_interrupt_does_not(exception, st
             run.call(X)
             if number == 1:
                 raise exception
-    assert not recording._recorder.started
+    assert recording._recorder.stopped
     saved = gw.load_run(tmp_path / "run")
     assert run.step_numbers == saved.step_numbers == steps
     if isinstance(exception, Exception):

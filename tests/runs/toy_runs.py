@@ -22,15 +22,12 @@ class ToyRecorder:
     """Computes relu(x * weight), with a weight of one more than the step's number."""
 
     def __init__(self, plan):
-        self.plan, self.notes, self.started = plan, ["A toy."], False
+        self.plan, self.notes, self.stopped = plan, ["A toy."], False
         self.number = self.step = self.graph = None
         self.process_rank = frameworks.process_rank()
 
-    def start(self):
-        self.started = True
-
     def stop(self):
-        self.started = False
+        self.stopped = True
 
     def begin_step(self, number):
         self.number, self.step = number, None

@@ -13,9 +13,10 @@ from graphwidget.graph.graph import Graph
 from graphwidget.graph.tensor_type import numpy_dtype
 from graphwidget.recorders.contract import Plan
 from graphwidget.recorders.jax.interpreter import Trace, run_block
+from graphwidget.recorders.jax.phases import phases_of
 from graphwidget.recorders.keeping import measure_step
 from graphwidget.runs.statistics import measure, non_finite
-from graphwidget.runs.step import Phase, Roles, RunError, Status, Step, blank_stats
+from graphwidget.runs.step import Roles, RunError, Status, Step, blank_stats
 
 
 class Observation:
@@ -70,10 +71,7 @@ class Observation:
             Status.NOT_RECORDED
         )
         arrays = {t: array for t in trace.values if (array := self._array(t)) is not None}
-        roles = Roles(outputs=list(columns.graph_outputs))
-        if self._program.backward:
-            roles.phases = np.zeros(len(columns), dtype=np.int8)
-            roles.phases[self._program.backward] = Phase.BACKWARD
+        roles = Roles(phases_of(self._program, columns), outputs=list(columns.graph_outputs))
         step = measure_step(number, self._graph, arrays, self._plan, roles, stats)
         step.attrs = {
             node: {**columns.details.attrs(node), **taken} for node, taken in trace.attrs.items()

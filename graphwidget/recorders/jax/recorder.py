@@ -33,9 +33,6 @@ class JaxRecorder:
         self._calls: list[Step] = []
         self._latest: tuple[TracedCall, Program, Graph] | None = None
 
-    def start(self) -> None:
-        """Nothing is hooked: only `call` records."""
-
     def stop(self) -> None:
         self._number, self._calls, self._latest = None, [], None
 

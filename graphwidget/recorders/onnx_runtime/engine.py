@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -95,6 +97,7 @@ def _wrap(array: Any) -> Any:
 def _unwrap(value: Any) -> Any:
     if value.data_type() in _NUMPY_TYPES:
         return np.array(value.numpy())
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    bits = int(re.findall(r"[0-9]+", value.data_type())[0])  # as in tensor(float8e4m3fn)
+    data = ctypes.string_at(value.data_ptr(), (math.prod(value.shape()) * bits + 7) // 8)
     tensor = TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
     return numpy_helper.to_array(tensor)

@@ -50,9 +50,6 @@ class OnnxRecorder:
     def notes(self) -> list[str]:
         return list(self._notes.values())
 
-    def start(self) -> None:
-        """There are no hooks to install."""
-
     def stop(self) -> None:
         self._number, self._calls = None, []
         self.__dict__.pop("_tracer", None)

@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from graphwidget.runs.store import GRADIENT_SUFFIX
+
 
 class NamePatterns:
     """Errs towards matching: the finished graph has the last word."""
@@ -16,6 +18,12 @@ class NamePatterns:
         self.empty = not patterns
         # A leaf that clashes with a scope gets its brackets only at the end.
         bare = [re.sub(r":\d+$|[()]", "", pattern).replace("/", ".") for pattern in patterns]
+        # `fc.grad` stands for the gradients of the parameters in `fc`.
+        bare += [
+            f"gradients.{p.removesuffix(GRADIENT_SUFFIX)}"
+            for p in bare
+            if p.endswith(GRADIENT_SUFFIX)
+        ]
         self._exact = set(bare)
         self._glob = re.compile("|".join(map(fnmatch.translate, bare)) or "(?!)").match
         self.match = lru_cache(maxsize=2**16)(self._match)

@@ -43,9 +43,6 @@ class TorchRecorder:
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         self.process_rank: int = torch.distributed.get_rank() if distributed else 0
 
-    def start(self) -> None:
-        """Nothing to do: hooks exist only during a step, so that other steps cost nothing."""
-
     def stop(self) -> None:
         if trace := self._detach():
             trace.close()

@@ -8,11 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from graphwidget.graph.draft import Kind
-from graphwidget.graph.errors import GraphError
-from graphwidget.graph.graph import Graph
+from graphwidget.recorders.keeping import wanted_tensors
 from graphwidget.recorders.pytorch import containers
 from graphwidget.recorders.pytorch.backward import Backward
 from graphwidget.recorders.pytorch.carryover import Carryover, seal_of
@@ -115,21 +112,21 @@ class Trace:
         for column, name in enumerate((*FLOAT_STATS, *COUNT_STATS)):
             stats[name] = table[:, column]
         stats["status"] = np.where(table[:, -1] < 0, Status.NOT_RECORDED, Status.STATS_ONLY)
-        arrays = values.arrays()
-        unasked = self._unasked(graph)
+        step = Step(self.number, graph, stats, roles=self._roles(changed), attrs=attrs)
+        arrays, unasked = values.arrays(), self._unasked(step)
         stats["status"][list(values.evicted - unasked)] = Status.EVICTED
-        arrays = {version: array for version, array in arrays.items() if version not in unasked}
-        stats["status"][list(arrays)] = Status.KEPT
-        return Step(self.number, graph, stats, arrays, self._roles(changed), attrs)
+        step.values = {
+            version: array for version, array in arrays.items() if version not in unasked
+        }
+        stats["status"][list(step.values)] = Status.KEPT
+        return step
 
-    def _unasked(self, graph: Graph) -> set[int]:
+    def _unasked(self, step: Step) -> set[int]:
         """What was copied on the strength of a name that the finished graph does not match."""
         plan, values = self.versions.plan, self.versions.values
         if not values.asked or "" in plan.keep:
             return set()
-        columns = graph.columns
-        parameters = columns.kind[columns.tensor_node] == Kind.PARAMETER
-        wanted = _matching(graph, plan.keep) | (_matching(graph, plan.keep_parameters) & parameters)
+        wanted = wanted_tensors(step, plan)
         return {version for version in values.asked - values.suspected if not wanted[version]}
 
     def _roles(self, changed: Changes) -> Roles:
@@ -145,13 +142,3 @@ class Trace:
             forward_of=dict(self.backward.forward_of),
             update_skipped=skipped,
         )
-
-
-def _matching(graph: Graph, patterns: tuple[str, ...]) -> NDArray[np.bool_]:
-    found = np.zeros(graph.columns.tensor_count, dtype=bool)
-    for pattern in patterns:
-        try:
-            found |= graph.lookup.matching_tensors(pattern)
-        except GraphError:  # such as a slot that this step's node lacks
-            continue
-    return found

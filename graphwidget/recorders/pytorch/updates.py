@@ -12,10 +12,12 @@ from graphwidget.recorders.pytorch.modules import ModuleTree
 from graphwidget.recorders.pytorch.schemas import Operand
 from graphwidget.recorders.pytorch.sources import Sources
 from graphwidget.recorders.pytorch.versions import Versions
+from graphwidget.runs.step import Phase
 
 SCALER_CHECK = "_amp_foreach_non_finite_check_and_unscale_"
 _MAKES_NEW_WEIGHTS = ("add", "sub", "addcdiv", "addcmul", "_foreach_add", "_foreach_sub")
 
+_READS = ("_local_scalar_dense", "item", "is_nonzero")
 Changes = dict[int, tuple[int, torch.Tensor]]
 
 
@@ -103,12 +105,28 @@ class Updates:
         return self._writes_parameter(operands)
 
     def verdict(self) -> tuple[list[int], bool]:
-        """The gradients that were applied, and whether a GradScaler skipped the update."""
+        """The gradients that were applied, and whether the update was skipped on purpose."""
         known = self._ledger.known
         raised = {flag for flag in self.scaler_flags if (s := known(flag)) and s.max > 0}
         applied = [gradient for gradient, veto in self._applied.items() if veto not in raised]
         harmed = any((found := known(gradient)) and found.kinds for gradient in applied)
-        return applied, bool(raised) and not harmed
+        return applied, (bool(raised) and not harmed) or self._tested_and_dropped()
+
+    def _tested_and_dropped(self) -> bool:
+        """Whether Python read a number made from bad gradients, then cleared them unused."""
+        if self._applied:
+            return False
+        ledger = self._ledger
+
+        def is_bad(version: int) -> bool:
+            return version >= 0 and bool((found := ledger.known(version)) and found.kinds)
+
+        if not any(map(is_bad, self._backward.gradients.values())):
+            return False
+        tested = any(e.op in _READS and e.phase is Phase.OPTIMIZER for e in ledger.entries)
+        tensors = (weight.tensor for weight, _ in self._sources.parameters.values())
+        left = (tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None)
+        return tested and not any(is_bad(self._versions.peek(gradient)) for gradient in left)
 
     def changed(self) -> Changes:
         """Each parameter, buffer and piece of state that was written: its new id, by its node."""

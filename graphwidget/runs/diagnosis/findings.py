@@ -22,6 +22,7 @@ UNINITIALISED = "uninitialised memory"
 SKIPPED = "step skipped by GradScaler"
 NOT_APPLIED = "gradient not applied"
 DISCARDED = "discarded"
+_SCALER_CHECK = "ampforeachnonfinitecheckandunscale"
 _SATURATING = ("tanh", "sigmoid", "logistic", "erf", "atan", "relu", "exp", "thresholdbackward")
 
 
@@ -150,7 +151,8 @@ def _just_a_number(evidence: Evidence, origin: Origin) -> bool:
 
 
 def _note_withheld(evidence: Evidence, origin: Origin, findings: Findings) -> None:
-    scaler = evidence.step.roles.update_skipped or loss_is_scaled(evidence)
+    checked = any(op_key(op) == _SCALER_CHECK for op in evidence.columns.ops.texts)
+    scaler = (evidence.step.roles.update_skipped and checked) or loss_is_scaled(evidence)
     reason = SKIPPED if scaler else NOT_APPLIED
     findings.ignored.append(_finding(origin, reason, "no optimizer applied it in this step"))
     if scaler and origin.cause.name != "overflow" and not origin.given:

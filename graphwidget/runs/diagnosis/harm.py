@@ -12,6 +12,7 @@ from graphwidget.runs.diagnosis.evidence import Evidence, State
 from graphwidget.runs.diagnosis.op_families import CARRYING, Family, op_key
 from graphwidget.runs.diagnosis.origins import Origin, Standing, gone_wrong
 from graphwidget.runs.diagnosis.trace import Suspects, Trace
+from graphwidget.runs.statistics import non_finite
 from graphwidget.runs.step import Step
 
 _CHECK_WINDOW = 200  # nodes; printing a tensor into an error's message runs ops too
@@ -22,13 +23,12 @@ class Harm:
     evidence: Evidence
     origin: Origin
     chain: list[State]  # from the origin to what it reached
-    victim: str  # output, loss, gradient or parameter
+    victim: str  # output, loss, error, gradient or parameter
     guessed: bool = False  # statistics alone left a choice of paths
 
 
 def _bad(step: Step, tensors: list[int]) -> list[int]:
-    rows = step.stats[tensors]
-    bad = (rows["nan_count"] > 0) | (rows["pos_inf_count"] > 0) | (rows["neg_inf_count"] > 0)
+    bad = non_finite(step.stats[tensors]) > 0
     return [tensors[index] for index in np.flatnonzero(bad).tolist()]
 
 
@@ -133,7 +133,7 @@ def gradients_withheld(evidence: Evidence, optimizer_seen: bool) -> bool:
 
 
 def find_harm(step: Step, optimizer_seen: bool = False) -> Harm | None:
-    """`optimizer_seen`: an earlier step ran one, so a step without it applies no gradient."""
+    """`optimizer_seen`: another step ran one, so a step without it applies no gradient."""
     if not (groups := exposed(step.as_read())):
         return None
     evidence = Evidence(step)

@@ -57,6 +57,9 @@ class Investigation:
         if (counts > 0).any():
             step = self._run.step_at(step.number)  # only now are its attributes needed
             self._harm = find_harm(step, self._optimizer_seen)
+            unapplied = self._harm and self._harm.victim == "gradient" and not step.roles.applied
+            if unapplied and self._run.store.uses_optimizer():  # in a later step
+                self._optimizer_seen, self._harm = True, find_harm(step, True)
         collapsed = collapsed_norms(step)
         if (counts > 0).any() or collapsed:
             # A healthy run has its masks in the same tensors at every step.

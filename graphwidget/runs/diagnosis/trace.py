@@ -24,10 +24,9 @@ class Suspects:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         counts, columns = evidence.counts, evidence.columns
-        self.kinds: dict[int, set[Bad]] = {
-            tensor: {bad for bad in Bad if counts[tensor, bad] > 0}
-            for tensor in np.flatnonzero((counts > 0).any(axis=1)).tolist()
-        }
+        self.kinds: dict[int, set[Bad]] = {}
+        for tensor, bad in np.argwhere(counts > 0).tolist():
+            self.kinds.setdefault(tensor, set()).add(Bad(bad))
         unmeasured = (counts[:, 0] < 0) & (evidence.stats["status"] != Status.NOT_RUN)
         pending = np.flatnonzero(unmeasured).tolist()
         # Bodies come after the ops that read their results, so this can take several passes.

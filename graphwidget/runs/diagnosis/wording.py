@@ -81,6 +81,7 @@ def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
         if positions is not None and positions.ndim:
             found = np.flatnonzero(positions.reshape(len(positions), -1).any(axis=1))
             rows = f" in {_listed([str(row) for row in found.tolist()], 'batch row')}"
+            rows += " (if axis 0 is the batch)"
         return ["" if link.text == "input" else "input ", link, f" {action}{rows}"]
     if origin.cause.name == "parameter":
         noun = "parameter " if evidence.columns.kind[node] == Kind.PARAMETER else ""

@@ -93,9 +93,30 @@ def test_a_nan_born_in_the_backward_pass_is_found_there():
             return jnp.sqrt(jnp.sum(x**2))
 
     found = why(jax.grad(loss), np.zeros(3, np.float32))
-    assert found.found
     assert found.scope.endswith("norm")
-    assert found.cause == "divide_by_zero"
+    assert (found.cause, found.phase) == ("divide_by_zero", "backward")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [jax.grad, jax.value_and_grad, lambda f: jax.grad(jax.jit(f))],
+    ids=["grad", "both", "jit"],
+)
+@pytest.mark.parametrize(
+    ("loss", "phase"),
+    [
+        (jnp.linalg.norm, "backward"),
+        (lambda x: (x**0.5).sum(), "backward"),
+        (lambda x: jnp.arccos(x + 1).sum(), "backward"),
+        (lambda x: jnp.linalg.norm(1 / x), "forward"),
+        (lambda x: jnp.sin((x - 1) ** 0.5).sum(), "forward"),
+        (lambda x: jnp.exp((x + 1).sum() / x.sum()), "forward"),
+    ],
+)
+def test_a_fault_is_in_the_backward_pass_only_if_the_loss_is_finite(wrap, loss, phase):
+    x = np.zeros(3, np.float32)
+    assert np.isfinite(loss(jnp.asarray(x))) == (phase == "backward")
+    assert why(wrap(loss), x).phase == phase
 
 
 @pytest.mark.parametrize(

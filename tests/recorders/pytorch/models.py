@@ -72,7 +72,9 @@ def nothing_is_installed():
     return not (
         torch._C._len_torch_dispatch_stack()
         or torch.utils._python_dispatch.is_in_torch_dispatch_mode()
-        or module._has_any_global_hook()
+        or module._global_forward_pre_hooks
+        or module._global_forward_hooks
+        or module._global_forward_hooks_always_called
         or optimizer._global_optimizer_pre_hooks
         or optimizer._global_optimizer_post_hooks
     )

@@ -105,6 +105,9 @@ class Exponential(torch.autograd.Function):
         return gradient * context.saved_tensors[0]
 
 
+@pytest.mark.skipif(
+    not hasattr(torch._C._autograd.SavedTensor, "unpack_hook"), reason="needs a newer PyTorch"
+)
 @pytest.mark.parametrize(
     ("function", "op"), [(torch.sigmoid, "sigmoid"), (Exponential.apply, "exp")]
 )

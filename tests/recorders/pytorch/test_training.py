@@ -311,3 +311,13 @@ def test_a_master_weight_that_overflows_its_half_copy_is_not_left_there():
             weight.data.copy_(master)
     assert (run.why().op, run.why().cause) == ("copy_", "overflow")
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("watch", [(), "nan"])
+@pytest.mark.parametrize("pattern", ["*.grad", "0.*.grad", "0.grad", "gradients/0.weight"])
+def test_keep_takes_every_spelling_of_a_gradient_that_history_takes(pattern, watch):
+    model = nn.Sequential(nn.Linear(4, 2))
+    with gw.record(model, keep=pattern, watch=watch) as run:
+        model(torch.ones(3, 4)).sum().backward()
+    assert set(run.history(pattern)["status"]) == {"kept"}
+    np.testing.assert_array_equal(run.value("0.weight.grad"), model[0].weight.grad)

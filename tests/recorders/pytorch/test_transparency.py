@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import gc
 import inspect
@@ -268,3 +269,30 @@ def test_a_sparse_gradient_is_recorded():
         train(model, optimizer, torch.tensor([1, 1, 4]))
     expected = as_array(model.weight.grad.to_dense())
     np.testing.assert_array_equal(run.value("gradients/weight"), expected)
+
+
+@pytest.mark.parametrize(("function", "moment"), [("__enter__", "return"), ("_leave", "call")])
+def test_an_interrupt_at_the_edge_of_the_block_leaves_pytorch_as_it_was(function, moment):
+    def profile(frame, event, argument):
+        ours = frame.f_globals["__name__"].endswith("recorders.session")
+        if ours and (frame.f_code.co_name, event) == (function, moment):
+            raise KeyboardInterrupt
+
+    recording = gw.record(model := Net())
+    sys.setprofile(profile)
+    with pytest.raises(KeyboardInterrupt) as held, recording:
+        model(torch.ones(1, 4))
+    assert held.traceback and nothing_is_installed()
+
+
+def test_a_recording_can_be_entered_by_hand_or_on_an_exit_stack():
+    recording = gw.record(model := Net())
+    run = recording.__enter__()
+    assert hasattr(recording, "__exit__")
+    model(torch.ones(1, 4))
+    recording.__exit__(None, None, None)
+    with contextlib.ExitStack() as stack:
+        stacked = stack.enter_context(gw.record(model))
+        model(torch.ones(1, 4))
+    assert run.step_numbers == stacked.step_numbers == (0,)
+    assert nothing_is_installed()

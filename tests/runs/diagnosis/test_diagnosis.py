@@ -1,3 +1,5 @@
+import math
+import sys
 import threading
 
 import numpy as np
@@ -150,3 +152,49 @@ def test_why_says_that_a_model_on_another_thread_was_not_watched():
         thread.start()
         thread.join()
     assert "another thread" in str(run.why())
+
+
+def test_a_script_that_exits_on_a_bad_loss_keeps_that_step(tmp_path):
+    model = torch.nn.Linear(2, 2)
+    with pytest.raises(SystemExit), gw.record(model, watch="nan", path=tmp_path) as run:
+        for scale in run.steps([1.0, -1.0]):
+            loss = (model(torch.ones(2)).exp() * scale).log().sum()
+            if not math.isfinite(loss.item()):
+                sys.exit(1)
+    why = gw.load_run(tmp_path).why()
+    assert (why.step, why.op) == (1, "log")
+
+
+def test_the_sentence_says_which_axis_it_takes_for_the_batch():
+    x = torch.ones(5, 2, 3)
+    x[4, 1, 0] = NAN
+    assert "row 4 (if axis 0 is the batch)" in gw.capture(torch.nn.ReLU(), x).why().sentence
+
+
+def guarded_training(*, guarded=True, clear_first=False, **options):
+    """The first step's gradient is NaN, and the loop leaves it out."""
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with gw.record(model, **options) as run:
+        for scale in run.steps([0.0, 1.0, 1.0]):
+            if clear_first:
+                optimizer.zero_grad()
+            (model(torch.ones(2)) * scale).abs().sqrt().sum().backward()
+            if guarded and torch.nn.utils.clip_grad_norm_(model.parameters(), 1).isfinite():
+                optimizer.step()
+            if not clear_first:
+                optimizer.zero_grad()
+    return run
+
+
+def test_a_gradient_that_the_loop_tests_and_drops_is_no_hit_even_in_the_first_step():
+    run = guarded_training(watch="nan")
+    assert run.step_numbers == (0, 1, 2) and run.hits.empty
+    assert set(run.why().ignored["reason"]) == {"gradient not applied"}
+    assert list(guarded_training(guarded=False, watch="nan").hits["step"]) == [0]
+
+
+def test_why_and_check_know_of_an_optimizer_that_first_runs_in_a_later_step():
+    run = guarded_training(clear_first=True)
+    assert not run.why().found and run.check("nan").empty
+    assert guarded_training(guarded=False, clear_first=True).why().step == 0
