@@ -13,6 +13,15 @@ _BODY_COST = 3  # a body takes about as long to add as this many nodes
 Function = TypeVar("Function", bound=Hashable)
 
 
+def copy_size(*, nodes: int, tensors: int, operands: int, characters: int) -> int:
+    """What one copy of a function costs, in nodes. `characters` are those of its names."""
+    return max(nodes, tensors, characters // 256) + operands // 4
+
+
+def check_copied(size: int) -> None:
+    limits.check_limit("The number of nodes copied to open functions", size, MAX_COPIED_NODES)
+
+
 def recursive_calls(
     roots: Iterable[Function],
     callees: Callable[[Function], Iterable[Function]],
@@ -43,6 +52,5 @@ def recursive_calls(
                     calls.append(callee)
             pending.append((function, True))
             pending.extend((callee, False) for callee in reversed(calls))
-    copied = sum(opened[root] for root in roots) - distinct
-    limits.check_limit("The number of nodes copied to open functions", copied, MAX_COPIED_NODES)
+    check_copied(sum(opened[root] for root in roots) - distinct)
     return recursive

@@ -10,22 +10,12 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 
-from graphwidget.formats.protobuf_wire import FIXED32, FIXED64, LENGTH, VARINT
+from graphwidget.formats.protobuf_wire import FIXED32, FIXED64, LENGTH, VARINT, varint
 
 STRING = r""""(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'"""
 _PIECE = re.compile(rf"({STRING})|#[^\n]*")
 _WIDE_ESCAPE = re.compile(r"\\\\|\\u([0-9a-fA-F]{4})|\\U([0-9a-fA-F]{8})")
 _BOOLS = ("false", "true", "False", "True", "f", "t", "0", "1")
-
-
-def varint(number: int) -> bytes:
-    number &= 2**64 - 1
-    encoded = bytearray()
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
 
 
 def delimited(payload: bytes) -> bytes:

@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from graphwidget.formats.log_prefixes import without_prefixes
-from graphwidget.formats.protobuf_literals import ENCODERS, STRING, delimited, varint
+from graphwidget.formats.protobuf_literals import ENCODERS, STRING, delimited
+from graphwidget.formats.protobuf_wire import varint
 from graphwidget.graph import limits
 from graphwidget.graph.errors import FormatError
 

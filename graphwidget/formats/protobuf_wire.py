@@ -20,6 +20,16 @@ class Field(NamedTuple):
     end: int  # lies past the message's end if that was cut off
 
 
+def varint(number: int) -> bytes:
+    number &= 2**64 - 1
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
 def read_varint(data: bytes | mmap.mmap, position: int, end: int) -> tuple[int, int]:
     """The value, and the position after it."""
     value = 0

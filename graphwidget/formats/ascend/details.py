@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import string
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -76,9 +76,13 @@ class GeDetails(Details):
         placed = {position: name for name, position in _pairs(found, "_input_name")}
         if not placed:
             return _by_definition(defined, count)
-        # GE stores the members of a dynamic input as `x0`, `x1`.
-        parts = [re.fullmatch(r"(.*?)([0-9]*)", placed.get(n, ""), re.DOTALL) for n in range(count)]
-        return [f"{p[1]}_{p[2]}" if p[2] and p[1] in dynamic else p[0] for p in parts if p]
+        return [_member_name(placed.get(position, ""), dynamic) for position in range(count)]
+
+
+def _member_name(name: str, dynamic: set[str]) -> str:
+    """GE stores the members of a dynamic input as `x0`, `x1`."""
+    stem = name.rstrip(string.digits)
+    return f"{stem}_{name[len(stem) :]}" if stem != name and stem in dynamic else name
 
 
 def _by_definition(defined: list[tuple[str, int]], count: int) -> list[str]:

@@ -10,16 +10,18 @@ from typing import Any
 from graphwidget.formats.ascend.details import CONTROL_FLOW, GeDetails, subgraph_label
 from graphwidget.formats.ascend.schema import Model
 from graphwidget.formats.ascend.values import attributes, described
-from graphwidget.formats.call_plan import recursive_calls
+from graphwidget.formats.call_plan import copy_size, recursive_calls
 from graphwidget.formats.protobuf_text import line_at, parse_text
 from graphwidget.formats.source import Source
 from graphwidget.graph.assemble import assemble
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import ABSENT, Draft, Kind
 from graphwidget.graph.errors import FormatError
+from graphwidget.graph.limits import check_limit
 from graphwidget.graph.tensor_type import UNKNOWN
 
 MAX_UNDESCRIBED_OUTPUTS = 1_024  # of one op: read by others, but without an output_desc
+MAX_UNREAD_OUTPUTS = 1_000_000  # in the file: undescribed, and only implied by a later one
 
 _INPUT = re.compile(r"(.*):(-1|[0-9]{1,9})", re.DOTALL)
 _KINDS = {
@@ -52,6 +54,10 @@ class _Reader:
             raise self._damage("it has no graph with ops in it", "")
         self._numbers = {graph.name: number for number, graph in enumerate(self._graphs)}
         self._output_counts = list(map(self._count_outputs, self._graphs))
+        ops = [op for graph in self._graphs for op in graph.op]
+        mentioned = sum(len(op.output_desc) + len(op.input) for op in ops)
+        implied = sum(map(sum, self._output_counts)) - mentioned
+        check_limit("The number of outputs that are only implied", implied, MAX_UNREAD_OUTPUTS)
         self._details = GeDetails()
         self._draft = Draft(self._graphs[0].name or "graph", "ge_proto", self._details)
 
@@ -86,8 +92,14 @@ class _Reader:
         return [callee for op in self._graphs[number].op for _, callee in self._subgraphs(op)]
 
     def _size(self, number: int) -> int:
-        inputs = sum(1 + len(op.input) // 4 for op in self._graphs[number].op)
-        return inputs + sum(self._output_counts[number])
+        graph = self._graphs[number]
+        read = [*(ref for op in graph.op for ref in op.input), *graph.output]
+        return copy_size(
+            nodes=len(graph.op),
+            tensors=sum(self._output_counts[number]),
+            operands=len(read),
+            characters=sum(map(len, read)) + sum(len(op.name) + len(op.type) for op in graph.op),
+        )
 
     def read(self) -> Draft:
         draft, graphs = self._draft, self._graphs
@@ -149,7 +161,8 @@ class _Reader:
                 inputs.append((len(inputs) if index is None else index, first, op))
             elif op.type == "NetOutput":
                 slots = [_number(desc.attr, "_parent_node_index") for desc in op.input_desc]
-                results += [(t, (slots[n:] or [None])[0]) for n, t in enumerate(operands) if t >= 0]
+                slots += [None] * (len(operands) - len(slots))
+                results += [pair for pair in zip(operands, slots, strict=False) if pair[0] >= 0]
         listed = [_split(ref) for ref in graph.output if ref]
         results = results or [(by_name[name][1] + slot, None) for name, slot in listed if slot >= 0]
         self._set_interface(body, sorted(inputs, key=lambda found: found[:2]), results, passed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -66,12 +66,19 @@ class Resolved:
         return range(self.first_slot[instruction], self.first_slot[instruction + 1])
 
 
+def _last_metadata(fused: Computation) -> str | None:
+    members = reversed(fused.instructions)
+    described = (member.attributes.get("metadata") for member in members if member.operands)
+    return next(filter(None, described), None)
+
+
 class Resolver:
     def __init__(self, module: Module) -> None:
         self._module = module
         self._origins = Origins(module)
         self._outputs = {"": Outputs([""], [UNKNOWN], [])}
         self._types: dict[str, TensorType] = {}
+        self._last_metadata = cache(_last_metadata)
 
     def resolve(self, computation: Computation) -> Resolved:
         module, instructions = self._module, computation.instructions
@@ -110,12 +117,6 @@ class Resolver:
             resolved.origins.append(self._origins.of(metadata))
         resolved.parameters = [number for _, number in sorted(numbered)]
         return resolved
-
-    @staticmethod
-    def _last_metadata(fused: Computation) -> str | None:
-        members = reversed(fused.instructions)
-        described = (member.attributes.get("metadata") for member in members if member.operands)
-        return next(filter(None, described), None)
 
     def _number(self, instruction: Instruction, text: str) -> int:
         if not (match := _NUMBER.fullmatch(text)):

@@ -6,6 +6,8 @@ import os
 import re
 from pathlib import Path
 
+from graphwidget.formats.model_folder import stays_inside
+
 METADATA = ".dump_metadata"
 _RANK = re.compile(r"rank_([0-9]{1,9})")
 _GRAPH_FILE = re.compile(r"ms_output_.*graph_([0-9]{1,9})\.pb")
@@ -18,18 +20,13 @@ def entries(folder: Path, root: Path, *, folders: bool) -> dict[str, Path]:
         with os.scandir(folder) as listing:
             for entry in listing:
                 path = Path(entry.path)
-                if entry.is_symlink() and not _leads_inside(path, root):
+                if entry.is_symlink() and not (stays_inside(path, root) and path.exists()):
                     continue
                 if entry.is_dir() if folders else entry.is_file():
                     found[entry.name] = path
     except (FileNotFoundError, NotADirectoryError):
         pass
     return dict(sorted(found.items()))
-
-
-def _leads_inside(link: Path, root: Path) -> bool:
-    target = Path(os.path.realpath(link))
-    return target.is_relative_to(root.resolve()) and link.exists()
 
 
 def numbered(paths: dict[str, Path], pattern: re.Pattern[str]) -> dict[int, Path]:

@@ -19,7 +19,7 @@ from graphwidget.graph.naming import join
 
 _CONTROL_EDGE = 1
 _SUMMARY_TAG = re.compile(r"\[:\w+\]$")
-_FRAME = re.compile(r"In file ([^\n:(]*+(?::[\\/][^\n:(]*+)?)[:(]([0-9]+)")
+_FRAME = re.compile(r"In file ([^\n:(]{0,999}+(?::[\\/][^\n:(]{0,999}+)?)[:(]([0-9]+)")
 _LIBRARY = re.compile(r"-packages[\\/]mindspore[\\/]")
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import ChainMap, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from graphwidget.formats.call_plan import recursive_calls
+from numpy.typing import NDArray
+
+from graphwidget.formats.call_plan import copy_size, recursive_calls
 from graphwidget.formats.mindspore import mindir_values
 from graphwidget.formats.mindspore.arrays import plain_array, type_of_constant
 from graphwidget.formats.mindspore.mindir_weights import StoredModel
@@ -16,7 +18,9 @@ from graphwidget.formats.source import Source
 from graphwidget.graph.assemble import assemble
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
-from graphwidget.graph.tensor_type import UNKNOWN
+from graphwidget.graph.tensor_type import UNKNOWN, TensorType
+
+T = TypeVar("T")
 
 _REFERENCE = "REF::"
 _BRANCHES = {1: "then_branch", 2: "else_branch"}  # by a Switch's operand position
@@ -49,15 +53,37 @@ class _Reader:
             for node in graph.node
             if node.op_type == "Constant"
         }
-        self._closed = recursive_calls(
-            [model.graph.name], self._callees, lambda name: len(self._graphs[name].node)
-        )
+        self._closed = recursive_calls([model.graph.name], self._callees, self._size)
+        self._decoded: dict[int, tuple[Any, Any]] = {}
         self._pending = deque([_Call(model.graph, self._draft.add_body(name), ChainMap(), ())])
         self._missing: list[str] = []
 
     def _callees(self, name: str) -> Iterator[str]:
         for node in self._graphs[name].node:
             yield from self._functions_of(node).values()
+
+    def _size(self, name: str) -> int:
+        graph = self._graphs[name]
+        if name == self._stored.model.graph.name:
+            return 0  # It is never copied.
+        leaves = [found.name for found in (*graph.input, *graph.parameter)]
+        read = [operand for node in graph.node for operand in node.input]
+        names = [text for node in graph.node for text in (node.name, node.domain, *node.output)]
+        types = [*map(mindir_values.input_types, graph.input), *map(_result_types, graph.node)]
+        borrowed = self._constants.keys() & read
+        return copy_size(
+            nodes=len(graph.node) + len(leaves) + len(borrowed),
+            tensors=sum(map(len, types)),
+            operands=len(read) + len(graph.output),
+            characters=sum(map(len, (*leaves, *read, *names))),
+        )
+
+    def _once(self, proto: Any, decode: Callable[[Any], T]) -> T:
+        """All copies of a function share its data. Holding the message keeps its id in use."""
+        if id(proto) not in self._decoded:
+            self._decoded[id(proto)] = proto, decode(proto)
+        decoded: T = self._decoded[id(proto)][1]
+        return decoded
 
     def _functions_of(self, node: Any) -> dict[int, str]:
         """By operand position; -1 is the function that the node calls."""
@@ -95,7 +121,9 @@ class _Reader:
                 [mindir_values.tensor_type(tensor)],
                 body=call.body,
                 kind=Kind.PARAMETER,
-                value=self._stored.reader(tensor, None if body.owner >= 0 else index),
+                value=self._once(
+                    tensor, partial(self._stored.reader, index=None if body.owner >= 0 else index)
+                ),
             )
         ops = {}
         for proto in graph.node:
@@ -126,14 +154,11 @@ class _Reader:
         return node
 
     def _add_constant(self, proto: Any, body: int) -> int:
-        stored = proto.attribute[0] if proto.attribute else None
-        value = stored and mindir_values.python_value(stored)
-        array = plain_array(value, stored and mindir_values.SCALAR_DTYPES.get(stored.type))
-        monad = stored is not None and stored.type in mindir_values.MONADS
+        value, array, found = self._once(proto, _constant)
         return self._wiring.add(
             _result_name(proto).replace("/", "_"),
             "Constant",
-            [MONAD if monad else type_of_constant(value, array)],
+            [found],
             body=body,
             kind=Kind.CONSTANT,
             attrs=None if value is None or value is array else {"value": value},
@@ -149,8 +174,7 @@ class _Reader:
         path = full_name if "/" in proto.domain else f"Default/{op.replace('/', '_')}"
         if call.body > 0:
             path = path.removeprefix("Default/")
-        results = filter(mindir_values.describes_result, proto.attribute)
-        types = [found for result in results for found in mindir_values.result_types(result)]
+        types = _result_types(proto)
         node = self._wiring.add(
             path,
             op or "Unknown",
@@ -179,6 +203,22 @@ class _Reader:
                 label = labels.get(_result_name(proto) if bound else name, "body")
                 body = self._draft.add_body(name, owner=node, label=label)
                 self._pending.append(_Call(self._graphs[name], body, ids, producers * bound))
+
+
+def _constant(node: Any) -> tuple[Any, NDArray[Any] | None, TensorType]:
+    """Its value, that as an array if it is one, and its type."""
+    if not node.attribute:
+        return None, None, UNKNOWN
+    stored = node.attribute[0]
+    value = mindir_values.python_value(stored)
+    array = plain_array(value, mindir_values.SCALAR_DTYPES.get(stored.type))
+    monad = stored.type in mindir_values.MONADS
+    return value, array, MONAD if monad else type_of_constant(value, array)
+
+
+def _result_types(node: Any) -> list[TensorType]:
+    results = filter(mindir_values.describes_result, node.attribute)
+    return [found for result in results for found in mindir_values.result_types(result)]
 
 
 def _result_name(node: Any) -> str:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path, PureWindowsPath
-from stat import S_ISREG
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,21 +12,13 @@ from numpy.typing import NDArray
 from graphwidget.formats.mindspore.arrays import stored_data, to_array
 from graphwidget.formats.mindspore.mindir_values import tensor_type
 from graphwidget.formats.mindspore.schema import mindir_messages
-from graphwidget.formats.protobuf_literals import varint
+from graphwidget.formats.model_folder import named_file, stamp
 from graphwidget.formats.protobuf_schema import parse_binary
-from graphwidget.formats.protobuf_wire import LENGTH, WireError, fields
+from graphwidget.formats.protobuf_wire import LENGTH, WireError, fields, varint
 from graphwidget.formats.source import Source
 from graphwidget.graph.errors import FormatError, ValueNotKeptError
 
 _ROUTE = (7, 3, 9)  # the model's graph, its parameters, their raw data
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return (status.st_size, status.st_mtime_ns) if S_ISREG(status.st_mode) else None
 
 
 class StoredModel:
@@ -37,7 +27,7 @@ class StoredModel:
     def __init__(self, source: Source) -> None:
         self._path = source.path
         self._data = b"" if source.path else source.data[:]
-        self._stamps = {source.path: _stamp(source.path)} if source.path else {}
+        self._stamps = {source.path: stamp(source.path)} if source.path else {}
         self._spans: list[tuple[int, int] | None] = []  # per parameter of the main graph
         what = f"{source.label} is a damaged MindIR model"
         message = mindir_messages()["Model"]
@@ -80,19 +70,13 @@ class StoredModel:
         return None if data is None else partial(to_array, data, tensor_type(tensor), tensor.name)
 
     def _beside(self, location: str) -> Path | None:
-        parts = PureWindowsPath(location)  # it knows both separators
-        if self._path is None or parts.anchor or ".." in parts.parts or "\0" in location:
-            return None
-        folder = self._path.parent.resolve()
-        path = Path(os.path.realpath(folder.joinpath(*parts.parts)))
-        if not path.is_relative_to(folder):
-            return None
-        self._stamps.setdefault(path, _stamp(path))
+        if (path := named_file(self._path, location)) is not None:
+            self._stamps.setdefault(path, stamp(path))
         return path
 
     def _external(self, tensor: Any, path: Path | None, offset: int, length: int) -> NDArray[Any]:
-        stamp = self._stamps[path] if path else None
-        if stamp is None or min(offset, length) < 0 or offset + length > stamp[0]:
+        file = self._stamps[path] if path else None
+        if file is None or min(offset, length) < 0 or offset + length > file.size:
             raise ValueNotKeptError(
                 f"The data of {tensor.name!r} is in {tensor.external_data.location!r}, which is "
                 "missing, cut short or outside the model's folder. Keep the _variables folder "
@@ -108,7 +92,7 @@ class StoredModel:
             )
         if path is None:
             data = self._data[offset : offset + length]
-        elif _stamp(path) != self._stamps[path]:
+        elif stamp(path) != self._stamps[path]:
             raise ValueNotKeptError(
                 f"{path.name!r} has changed or gone since the model was loaded, and weights are "
                 "read from it on demand. Load the model again."

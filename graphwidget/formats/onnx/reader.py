@@ -57,6 +57,7 @@ class _Reader:
         self.draft.add_body(graph_name)
         self.draft.metadata = _metadata(details.model)
         self.types = TypeReader()
+        self.callable_ops = {name for _, name, _ in details.functions}
         # Each site waits with the tensors that its owner passes in.
         self.pending: deque[tuple[Site, list[int]]] = deque()
         self.strays: list[tuple[Site, list[int], bool]] = []
@@ -64,11 +65,13 @@ class _Reader:
 
     def read(self) -> Columns:
         model, sites = self.details.model, self.details.sites
-        functions.check_expansion(model.graph, self.details.functions)
+        expansion = functions.Expansion(model.graph, self.details.functions)
         self.pending.append((Site(model.graph, 0, opset_versions(model.opset_import)), []))
         try:
             while self.pending:
-                self._read_site(*self.pending.popleft())
+                site, arguments = self.pending.popleft()
+                expansion.count(site)
+                self._read_site(site, arguments)
         except DecodeError as error:
             raise corrupt(self.label, str(error)) from None
         for site in sites:
@@ -80,6 +83,8 @@ class _Reader:
             if site.first_undefined > site.first_weight:
                 placer.place_weights(site)
         distinct = distinct_objects(self.draft.tensor_types)[0]
+        rank = max((len(found.shape or ()) for found in distinct), default=0)
+        limits.check_limit("The rank of a tensor", rank, limits.MAX_RANK)  # before rules walk it
         if self.details.functions or not all(map(is_complete, distinct)):
             infer_types(self.draft)
         return assemble(self.draft)
@@ -217,8 +222,7 @@ class _Reader:
     def _queue_bodies(self, site: Site) -> None:
         draft, local = self.draft, self.details.functions
         ops = draft.ops[site.first_op : site.first_weight]
-        callable_ops = {name for _, name, _ in local}
-        owning = {op for op in set(ops) if op in callable_ops or _may_own_graphs(site, op)}
+        owning = {op for op in set(ops) if op in self.callable_ops or _may_own_graphs(site, op)}
         for index in [index for index, op in enumerate(ops) if op in owning] if owning else ():
             node, owner = site.proto.node[index], site.first_op + index
             arguments = self._resolve(site, node.input[:])

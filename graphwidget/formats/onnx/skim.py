@@ -7,7 +7,7 @@ import mmap
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from graphwidget.formats.protobuf_wire import LENGTH, WireError, fields
+from graphwidget.formats.protobuf_wire import LENGTH, WireError, fields, varint
 from graphwidget.formats.source import Source
 from graphwidget.graph.errors import FormatError
 
@@ -68,14 +68,6 @@ def _check_complete(source: Source) -> None:
         raise _truncated(source, f"it has {size:,} bytes of at least {end:,}")
 
 
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value >= 0x80:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])
-
-
 def _skip_small(data: bytes | mmap.mmap, tag: int, position: int, end: int) -> int:
     """Passes a run of small fields with one tag. This sees every node, so it calls nothing."""
     last, most = end - 2, LARGE >> 7
@@ -117,7 +109,7 @@ class _Skimmer:
                     kept = position
                 elif position <= end and large and field.number in routes:
                     inner = self.message(routes[field.number], field.start, position, depth + 1)
-                    header = _varint(field.number << 3 | LENGTH) + _varint(sum(map(len, inner)))
+                    header = varint(field.number << 3 | LENGTH) + varint(sum(map(len, inner)))
                     parts += [data[kept:head], header, *inner]
                     kept = position
                 self._release(kept)

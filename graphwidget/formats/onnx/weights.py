@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
-from stat import S_ISREG
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
+from graphwidget.formats.model_folder import named_file, stamp
 from graphwidget.formats.onnx.skim import SPAN_KEY
 from graphwidget.formats.onnx.value_types import stored_type
 from graphwidget.graph import limits
@@ -25,14 +25,6 @@ class Extent(NamedTuple):
     path: Path
     offset: int
     length: int
-
-
-def _stamp(path: Path) -> tuple[int, int, int] | None:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return (status.st_size, status.st_mtime_ns, status.st_ino) if S_ISREG(status.st_mode) else None
 
 
 def _entries(tensor: TensorProto) -> dict[str, str]:
@@ -48,7 +40,7 @@ class Weights:
 
     def __init__(self, path: Path | None = None, data: bytes = b"") -> None:
         self.path, self._data = path, data
-        self._stamps = {} if path is None else {path: _stamp(path)}
+        self._stamps = {} if path is None else {path: stamp(path)}
         self._located: dict[str, Path | None] = {}
 
     def watch(self, tensor: TensorProto) -> None:
@@ -57,7 +49,7 @@ class Weights:
 
     def check_unchanged(self, path: Path | None = None) -> None:
         path = path or self.path
-        if path is not None and _stamp(path) != self._stamps[path]:
+        if path is not None and stamp(path) != self._stamps[path]:
             raise ValueNotKeptError(
                 f"{path.name!r} has changed or gone since the model was loaded, and weights are "
                 "read from it on demand. Load the model again."
@@ -149,8 +141,8 @@ class Weights:
                 "Keep a model's data beside it, under a relative path."
             )
         self.check_unchanged(path)
-        stamp = self._stamps[path]
-        if stamp is None:
+        file = self._stamps[path]
+        if file is None:
             raise ValueNotKeptError(
                 f"{where}, which is missing. Put it beside the model, and load the model again."
             )
@@ -158,9 +150,9 @@ class Weights:
         if not all(text.isdecimal() and len(text) < 20 for text in numbers):
             raise FormatError(f"{where}, at an offset and length that are not sizes: {numbers}.")
         offset, length = int(numbers[0]), int(numbers[1]) or stored_type(tensor).bytes or 0
-        if offset + length > stamp[0]:
+        if offset + length > file.size:
             raise ValueNotKeptError(
-                f"{where}, which is truncated: it has {stamp[0]:,} bytes of at least "
+                f"{where}, which is truncated: it has {file.size:,} bytes of at least "
                 f"{offset + length:,}. Fetch it again."
             )
         limits.check_limit("The size of a value in bytes", length, limits.MAX_VALUE_BYTES)
@@ -179,19 +171,7 @@ class Weights:
 
     def _locate(self, location: str) -> Path | None:
         if location not in self._located:
-            path = self._located[location] = self._inside_folder(location)
+            path = self._located[location] = named_file(self.path, location)
             if path is not None:
-                self._stamps.setdefault(path, _stamp(path))
+                self._stamps.setdefault(path, stamp(path))
         return self._located[location]
-
-    def _inside_folder(self, location: str) -> Path | None:
-        parts = PureWindowsPath(location)  # it knows both separators
-        if self.path is None or not parts.parts or parts.anchor or ".." in parts.parts:
-            return None
-        try:
-            path = self.path.parent.joinpath(*parts.parts).resolve()
-            inside = path.is_relative_to(self.path.parent.resolve())
-            # In a download cache, the model and its data are links into one folder of blobs.
-            return path if inside or path.parent == self.path.resolve().parent else None
-        except (OSError, ValueError, RuntimeError):
-            return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Mapping
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -102,6 +102,10 @@ class BodyReader:
         if not fixed or self._body:
             self._draft.bodies[self._body].inputs += self._tensors[node]
 
+    @cached_property
+    def _buffers(self) -> dict[str, Any]:
+        return {} if self._module is None else dict(self._module.named_buffers())
+
     def _add_attribute(self, node: Any) -> None:
         value = reduce(
             lambda held, key: getattr(held, key, None), node.target.split("."), self._module
@@ -109,8 +113,7 @@ class BodyReader:
         if isinstance(value, torch.fx.GraphModule):
             self._subgraphs[node] = value
             return
-        buffers = dict(self._module.named_buffers()) if self._module is not None else {}
-        role = "BUFFER" if node.target in buffers else "CONSTANT"
+        role = "BUFFER" if node.target in self._buffers else "CONSTANT"
         role = "PARAMETER" if isinstance(value, torch.nn.Parameter) else role
         self._tensors[node] = [self._weight(Lifted(node.target, value, role), node.name)]
 

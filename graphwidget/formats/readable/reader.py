@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from graphwidget.formats.call_plan import recursive_calls
+from graphwidget.formats.call_plan import copy_size, recursive_calls
 from graphwidget.formats.log_prefixes import without_prefixes
 from graphwidget.formats.readable.syntax import DumpError, GraphText, NodeLine, parse_dump
 from graphwidget.formats.readable.values import unquoted
@@ -19,7 +19,7 @@ from graphwidget.graph.errors import FormatError
 from graphwidget.graph.limits import check_limit
 from graphwidget.graph.tensor_type import UNKNOWN
 
-MAX_UNLISTED_OUTPUTS = 100_000  # per graph: outputs that have no get_element line
+MAX_UNLISTED_OUTPUTS = 100_000  # in the text: outputs that have no get_element line
 _MAX_GAP = 256  # unconnected inputs in a row; past it, the number is just part of a name
 _NUMBERED = re.compile(r"(.*)_(0|[1-9][0-9]{0,8})")
 # A dump does not say what kind a node is, so its op has to.
@@ -59,9 +59,13 @@ class _Reader:
         for text in texts:
             if self._texts.setdefault(text.name, text) is not text:
                 raise DumpError(text.number, f"a second graph is named {text.name!r}")
+        unlisted = sum(map(_unlisted_outputs, texts))
+        check_limit("The number of outputs without a line", unlisted, MAX_UNLISTED_OUTPUTS)
         called = {callee for text in texts for callee in self._callees(text)}
         tops = [text for text in texts if text is texts[0] or text not in called]
-        self._recursive = recursive_calls(tops, self._callees, _size)
+        self._recursive = recursive_calls(
+            tops, self._callees, lambda text: _size(text) if text in called else 0
+        )
         self.draft = Draft(tops[0].name, "readable")
         self._first: dict[GraphText, _Copy] = {}
         self._anywhere: dict[str, tuple[int, int, NodeLine]] = {}
@@ -87,8 +91,6 @@ class _Reader:
         draft, text = self.draft, copy.text
         prefix = self._first.setdefault(text, copy).prefix
         types = {(unquoted(line.node), line.slot): line.type for line in text.elements.values()}
-        unlisted = sum(line.outputs for line in text.nodes) - len(text.nodes) - len(types)
-        check_limit("The number of outputs without a line", unlisted, MAX_UNLISTED_OUTPUTS)
         inner = []
         for line in text.nodes:
             name = unquoted(line.name)
@@ -172,8 +174,17 @@ class _Reader:
             ]
 
 
+def _unlisted_outputs(text: GraphText) -> int:
+    return max(sum(max(line.outputs - 1, 0) for line in text.nodes) - len(text.elements), 0)
+
+
 def _size(text: GraphText) -> int:
-    return sum(max(line.outputs, 1) + len(line.inputs) // 4 for line in text.nodes)
+    return copy_size(
+        nodes=len(text.nodes),
+        tensors=max(sum(line.outputs for line in text.nodes), len(text.elements)),
+        operands=sum(len(_positioned(line.inputs)[0]) for line in text.nodes) + len(text.returns),
+        characters=sum(len(line.name) for line in text.nodes),
+    )
 
 
 def _arguments(caller: NodeLine, wanted: int) -> dict[int, str]:

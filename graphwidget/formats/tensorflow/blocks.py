@@ -5,14 +5,18 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+from graphwidget.formats.call_plan import copy_size
 from graphwidget.formats.tensorflow.op_definitions import OpDefinitions
 from graphwidget.formats.tensorflow.ports import Ports
 from graphwidget.graph import limits
 from graphwidget.graph.draft import ABSENT
 
+MAX_TENSORS = 1_000_000  # in a file, beyond those that its nodes add to the limit
+_TENSORS_PER_NODE = 16
 _PORT = re.compile(r"(.+):([0-9]{1,18})", re.DOTALL)
 _FUNCTION_PORT = re.compile(r"(.+):([^:]+):([0-9]{1,18})", re.DOTALL)
 _REPEATED = -1
@@ -20,6 +24,17 @@ _REPEATED = -1
 
 class WiringError(Exception):
     """(the problem, the reference that has it)"""
+
+
+class TensorBudget:
+    """Lengths are numbers in the file, so a few bytes could ask for any amount of memory."""
+
+    def __init__(self) -> None:
+        self.limit, self._count = MAX_TENSORS, 0
+
+    def spend(self, count: int) -> None:
+        self._count += count
+        limits.check_limit("The number of tensors", self._count, self.limit)
 
 
 def bound(attrs: Any, bindings: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -37,6 +52,7 @@ class Block:
         self,
         nodes: Iterable[Any],
         definitions: OpDefinitions,
+        budget: TensorBudget,
         *,
         producer: int,
         bindings: Mapping[str, Any],
@@ -52,10 +68,11 @@ class Block:
         for number, name in enumerate(self.names):
             self._index[name] = _REPEATED if name in self._index else number
         self.ports: list[Ports] = []
-        self._tensor_count = 0
+        self._budget = budget
+        budget.limit += _TENSORS_PER_NODE * len(self.nodes)
         for node, op in zip(self.nodes, self.ops, strict=True):
             self.ports.append(Ports(op, bound(node.attr, bindings), definitions[op], producer))
-            self._count(len(self.ports[-1].types))
+            budget.spend(len(self.ports[-1].types))
         results = list(results)
         if in_function:
             self._place_outputs([*(ref for node in self.nodes for ref in node.input), *results])
@@ -86,11 +103,14 @@ class Block:
         exists = node != _REPEATED and port < len(self.ports[node].types)
         return self.offsets[node] + port if exists else None
 
-    def _count(self, added: int) -> None:
-        self._tensor_count += added
-        # Lengths are numbers in the file, so a few bytes could ask for any amount of memory.
-        limit = limits.MAX_TENSORS // 20 + 16 * len(self.nodes)
-        limits.check_limit("The number of tensors in one graph", self._tensor_count, limit)
+    @cached_property
+    def size(self) -> int:
+        return copy_size(
+            nodes=len(self.nodes),
+            tensors=self.offsets[-1],
+            operands=len(self.operand_nodes) + len(self.controls) + len(self.results),
+            characters=sum(len(node.name) + len(node.device) for node in self.nodes),
+        )
 
     def _tensor(self, output: tuple[int, int] | None) -> int:
         return self.offsets[output[0]] + output[1] if output else ABSENT
@@ -104,7 +124,7 @@ class Block:
                 named[found[2]] = max(named.get(found[2], 0), int(found[3]) + 1)
         for node, named in lengths.items():
             self.ports[node].place_outputs(named)
-            self._count(len(self.ports[node].types))
+            self._budget.spend(len(self.ports[node].types))
 
     def _node(self, name: str, ref: str, reader: str) -> int | None:
         node = self._index.get(name)
@@ -130,8 +150,8 @@ class Block:
             return None
         ports = self.ports[node]
         port = index if output is None else ports.port(output, index)
-        if port is not None and port >= len(ports.types) and ports.has(port):
-            self._count(port)
+        if port is not None and port >= (known := len(ports.types)) and ports.has(port):
+            self._budget.spend(port + 1 - known)
         if port is None or port >= len(ports.types):
             problem = f"{self.ops[node]} {name!r} has no such output"
             raise WiringError(f"{reader!r} reads {ref!r}, but {problem}", ref)

@@ -10,6 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
+from graphwidget.formats.model_folder import check_inside
 from graphwidget.formats.protobuf_schema import parse_binary
 from graphwidget.formats.protobuf_wire import LENGTH, leading_fields
 from graphwidget.formats.source import Source, open_source
@@ -32,7 +33,7 @@ def read_events(source: Source) -> Columns:
     if source.is_folder and source.path:
         for path in event_files(source.path):
             run = "_".join(path.parent.relative_to(source.path).parts) or "graph"
-            with open_source(path) as file:
+            with open_source(check_inside(path, source.path)) as file:
                 graphs += _graphs(file, run)
     else:
         graphs = _graphs(source, "graph")

@@ -9,6 +9,7 @@ from typing import Any
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 
+from graphwidget.formats.model_folder import check_inside
 from graphwidget.formats.protobuf_schema import declare_messages, parse_binary
 from graphwidget.formats.protobuf_text import parse_text
 from graphwidget.formats.source import Source, open_source
@@ -64,7 +65,7 @@ def read_saved_model(source: Source) -> Columns:
             versions = ", ".join(path.parent.name for path in files)
             found = f"holds the versions {versions}" if files else "has no saved_model.pb"
             raise FormatError(f"{source.label} {found}. Give the folder of one SavedModel.")
-        with open_source(files[0]) as inside:
+        with open_source(check_inside(files[0], source.path)) as inside:
             return read_saved_model(inside)
     file = _File(source, "SavedModel")
     if source.path and file.name == "saved_model":

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tensorboard.compat.proto.node_def_pb2 import NodeDef
 
-from graphwidget.formats.tensorflow.blocks import Block, bound
+from graphwidget.formats.tensorflow.blocks import Block, TensorBudget, bound
 from graphwidget.formats.tensorflow.op_definitions import OpDefinitions
 from graphwidget.formats.tensorflow.ports import ARGUMENT
 from graphwidget.formats.tensorflow.shape_inference import infer_shapes
@@ -34,7 +34,8 @@ class Call(NamedTuple):
 
 
 class Library:
-    def __init__(self, graph_def: Any, op_defs: Iterable[Any]) -> None:
+    def __init__(self, graph_def: Any, op_defs: Iterable[Any], budget: TensorBudget) -> None:
+        self.budget = budget
         self.functions = {found.signature.name: found for found in graph_def.library.function}
         signatures = [function.signature for function in self.functions.values()]
         self.definitions = OpDefinitions([*op_defs, *signatures])
@@ -71,6 +72,7 @@ class Library:
             self.blocks[key] = Block(
                 [*_arguments(function, bindings), *function.node_def],
                 self.definitions,
+                self.budget,
                 producer=self.producer,
                 bindings=bindings,
                 results=[function.ret.get(out.name, "") for out in function.signature.output_arg],

@@ -39,6 +39,7 @@ class Ports:
                 break
             self._named[argument.name] = range(len(dtypes), len(dtypes) + len(found))
             dtypes += found
+            limits.check_limit("The number of an op's outputs", len(dtypes), MAX_LIST_LENGTH)
         shapes = _shapes(op, attrs, producer)
         if op in _TYPED and "dtype" in attrs:
             dtypes = [dtype_of(attrs["dtype"].type)]

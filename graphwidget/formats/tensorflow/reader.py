@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphwidget.formats.call_plan import recursive_calls
+from graphwidget.formats.call_plan import check_copied, recursive_calls
 from graphwidget.formats.protobuf_text import line_at
-from graphwidget.formats.tensorflow.blocks import Block, WiringError
+from graphwidget.formats.tensorflow.blocks import Block, TensorBudget, WiringError
 from graphwidget.formats.tensorflow.details import GraphDefDetails, Origin
 from graphwidget.formats.tensorflow.interface import Interface
 from graphwidget.formats.tensorflow.library import Call, Library
@@ -47,11 +47,11 @@ def draft_graphs(
     name: str, source_format: str, graphs: Sequence[TopGraph], what: str, text: str = ""
 ) -> Draft:
     """`what` starts an error, as in "'a.pb' is a damaged GraphDef"; `text` gives it a line."""
-    details = GraphDefDetails()
+    details, budget = GraphDefDetails(), TensorBudget()
     draft = Draft(name, source_format, details)
     for graph in graphs:
         try:
-            notes = _Reader(draft, details, graph).read()
+            notes = _Reader(draft, details, graph, budget).read()
         except WiringError as error:
             problem, ref = error.args
             position = text.find(f'"{ref}"')
@@ -65,9 +65,12 @@ def draft_graphs(
 
 
 class _Reader:
-    def __init__(self, draft: Draft, details: GraphDefDetails, graph: TopGraph) -> None:
+    def __init__(
+        self, draft: Draft, details: GraphDefDetails, graph: TopGraph, budget: TensorBudget
+    ) -> None:
         self._draft, self._details, self._graph = draft, details, graph
-        self._library = Library(graph.graph_def, graph.op_defs)
+        self._library = Library(graph.graph_def, graph.op_defs, budget)
+        self._copied = 0
         self._calls: dict[Block, list[tuple[int, Call]]] = {}
         # (the caller's function, its node, its operands, the call)
         self._pending: list[tuple[str | None, int, list[int], Call]] = []
@@ -82,10 +85,7 @@ class _Reader:
             yield from (call.function for call in self._library.calls(node, {}))
 
     def _size(self, function: str | None) -> int:
-        if function is None:
-            return len(self._nodes(None))
-        block = self._library.block(function, {})
-        return max(len(block.nodes), block.offsets[-1]) + len(block.operand_nodes) // 4
+        return 0 if function is None else self._library.block(function, {}).size
 
     def read(self) -> dict[str, str]:
         """Adds the graph to the draft, and returns what there is to say about it."""
@@ -125,6 +125,7 @@ class _Reader:
         block = Block(
             self._nodes(None),
             self._library.definitions,
+            self._library.budget,
             producer=self._library.producer,
             bindings={},
             skip_missing=traced,
@@ -137,6 +138,9 @@ class _Reader:
 
     def _add_function(self, body: int, name: str, bindings: Mapping[str, Any]) -> None:
         block = self._library.block(name, bindings)
+        if block in self._calls:  # A caller's attributes can make it larger than was foreseen.
+            self._copied += block.size
+            check_copied(self._copied)
         first_node, first_tensor = self._copy(block, body, name, bindings)
         arguments = len(self._library.functions[name].signature.input_arg)
         self._draft.kinds[first_node : first_node + arguments] = [Kind.INPUT] * arguments

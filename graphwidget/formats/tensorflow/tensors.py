@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphwidget.graph import limits
-from graphwidget.graph.errors import FormatError, ValueNotKeptError
+from graphwidget.graph.errors import FormatError, GraphError, ValueNotKeptError
 from graphwidget.graph.tensor_type import Shape, numpy_dtype
 
 _DTYPES = """float32 float64 int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32
@@ -55,6 +55,8 @@ def array_of(proto: Any, max_filled_bytes: int = limits.MAX_VALUE_BYTES) -> NDAr
     size = math.prod(shape[: limits.MAX_RANK])
     limits.check_limit("The size of a constant", size * dtype.itemsize, limits.MAX_VALUE_BYTES)
     try:
+        if min(shape, default=0) < 0:
+            raise ValueError
         content = proto.tensor_content
         flat = np.frombuffer(content, dtype) if content else _listed(proto, dtype)
         if content or len(flat) >= size:
@@ -62,13 +64,15 @@ def array_of(proto: Any, max_filled_bytes: int = limits.MAX_VALUE_BYTES) -> NDAr
         if len(flat) <= 1:
             zero = np.array([b""], object) if name == "string" else np.zeros(1, dtype)
             return np.broadcast_to((flat if len(flat) else zero).reshape(()), shape)
+        limits.check_limit("The size of a constant", size * dtype.itemsize, max_filled_bytes)
+        return np.pad(flat, (0, size - len(flat)), mode="edge").reshape(shape)
+    except GraphError:
+        raise
     except ValueError:
         raise FormatError(
             f"A constant's data does not fit its TensorFlow type, {name}{shape[:8]}. "
             "Save or fetch the file again."
         ) from None
-    limits.check_limit("The size of a constant", size * dtype.itemsize, max_filled_bytes)
-    return np.pad(flat, (0, size - len(flat)), mode="edge").reshape(shape)
 
 
 def _listed(proto: Any, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphwidget.formats.model_folder import stamp
 from graphwidget.formats.source import Source
 from graphwidget.graph.errors import FormatError, ValueNotKeptError
 from graphwidget.graph.tensor_type import numpy_dtype
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
 
 
 class Buffers:
@@ -28,12 +20,12 @@ class Buffers:
     def __init__(self, source: Source) -> None:
         self._label, self._path = source.label, source.path
         self._data = b"" if source.path else source.data[:]
-        self._stamp = source.path and _stamp(source.path)
+        self._stamp = source.path and stamp(source.path)
 
     def _bytes(self, span: range) -> bytes:
         if self._path is None:
             return self._data[span.start : span.stop]
-        if _stamp(self._path) != self._stamp:
+        if stamp(self._path) != self._stamp:
             raise ValueNotKeptError(
                 f"{self._label} has changed or gone since it was loaded. Load it again."
             )

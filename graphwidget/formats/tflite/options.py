@@ -91,10 +91,17 @@ def custom_options(data: bytes) -> dict[str, Any]:
         entries = flexbuffers.GetRoot(data).AsMap
         if len(entries) <= MAX_CUSTOM_OPTIONS:
             keys, values = entries.Keys, entries.Values
-            return {keys[n].AsKey: _flexible(values[n]) for n in range(len(entries))}
+            items = {keys[n].AsKey: values[n] for n in range(len(entries))}
+            # Entries may share their bytes, and so describe far more than the data holds.
+            if sum(map(len, items)) + sum(map(_length, items.values())) <= 4 * len(data):
+                return {key: _flexible(item) for key, item in items.items()}
     except Exception:  # The decoder checks nothing, so other data can raise anything.
         pass
     return {"custom_options": data}
+
+
+def _length(item: Any) -> int:
+    return len(item.AsTypedVector) if item.IsTypedVector else 0
 
 
 def _flexible(item: Any) -> Any:

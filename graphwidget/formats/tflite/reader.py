@@ -7,7 +7,7 @@ from collections import deque
 from functools import partial
 from typing import Any
 
-from graphwidget.formats.call_plan import recursive_calls
+from graphwidget.formats.call_plan import copy_size, recursive_calls
 from graphwidget.formats.source import Source
 from graphwidget.formats.tflite.buffers import Buffers
 from graphwidget.formats.tflite.model import Model, Operator, Signature, Tensor, parse_model
@@ -77,8 +77,13 @@ class _Reader:
 
     def _size(self, number: int) -> int:
         subgraph = self._model.subgraphs[number]
-        return len(subgraph.tensors) + sum(
-            1 + len(op.outputs) + len(op.inputs) // 4 for op in subgraph.operators
+        made = [local for op in subgraph.operators for local in op.outputs]
+        ends = len(subgraph.inputs) + len(subgraph.outputs)
+        return copy_size(
+            nodes=len(subgraph.operators) + len(subgraph.tensors) - len(set(made)),
+            tensors=len(made),
+            operands=sum(len(op.inputs) for op in subgraph.operators) + ends,
+            characters=sum(len(tensor.name) for tensor in subgraph.tensors),
         )
 
     def _name(self, number: int) -> str:

@@ -206,3 +206,19 @@ def test_mutated_bytes_give_a_graph_or_a_graph_error(name):
 def test_an_old_placeholders_empty_shape_is_unknown(producer, shape):
     text = node("x", "Placeholder", shape="shape {}") + f"versions {{ producer: {producer} }}"
     assert gw.load(text).get_tensor_properties("x").shape == shape
+
+
+def test_every_output_of_an_unknown_op_may_be_read_in_turn():
+    ports = [f"a:{port}" for port in range(2_000)]
+    graph = gw.load(node("a", "Shards") + node("b", "Gathered", *ports))
+    assert len(graph.node("a").outputs) == 2_000
+
+
+@pytest.mark.parametrize("sizes", [[-2, -3], [-1], [3] + [1] * 70])
+def test_a_constant_with_an_impossible_shape_is_called_invalid(sizes):
+    dims = " ".join(f"dim {{ size: {size} }}" for size in sizes)
+    tensor = f"tensor {{ dtype: DT_FLOAT tensor_shape {{ {dims} }} float_val: [1, 2] }}"
+    graph = gw.load(node("k", "Const", value=tensor))
+    assert graph.node("k").attrs["value"] == "<invalid>"
+    with pytest.raises(gw.FormatError, match="does not fit"):
+        graph.value("k")

@@ -81,3 +81,23 @@ def test_a_signature_in_the_metadata_and_a_custom_ops_options_are_read(shared_da
     assert exported.metadata["signature serving_default"].endswith("-> (y=y:0)")
     custom = gw.load(shared_data / "tflite/audio_preprocessor_int8.tflite").node("signal_rfft")
     assert (custom.op, custom.attrs["fft_length"]) == ("SignalRfft", 512)
+
+
+def test_custom_options_that_share_their_bytes_are_not_multiplied():
+    from flatbuffers import flexbuffers
+
+    from graphwidget.formats.tflite.options import custom_options
+
+    builder = flexbuffers.Builder()
+    with builder.Map():
+        builder.TypedVectorFromElements("sizes", list(range(100)))
+    assert custom_options(bytes(builder.Finish())) == {"sizes": list(range(100))}
+    builder = flexbuffers.Builder()
+    with builder.Map():
+        builder.TypedVectorFromElements("sizes", list(range(100)))
+        vector = builder.LastValue
+        for number in range(200):
+            builder.Key(f"k{number}")
+            builder.ReuseValue(vector)
+    data = bytes(builder.Finish())
+    assert custom_options(data) == {"custom_options": data}

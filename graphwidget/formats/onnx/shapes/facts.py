@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 from graphwidget.formats.onnx.shapes.sizes import Size, unknown
+from graphwidget.graph.limits import MAX_RANK
 
 MAX_TRACKED = 64  # values are followed only for tensors as small as shapes and paddings
 
@@ -68,7 +69,9 @@ class Call:
     def items(self, slot: int, attr: str = "") -> list[Any]:
         """An operand's elements, None for each unknown one; older opsets have an attribute."""
         if attr and not self.has(slot):
-            return list(self.attr(attr, ()))
+            if len(listed := self.attr(attr, ())) > max(2 * MAX_RANK, self.output_count):
+                raise NotKnownError
+            return list(listed)
         if (values := self.values(slot)) is not None:
             return list(values.flat)
         count = 1

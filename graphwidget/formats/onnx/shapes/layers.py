@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -60,9 +61,10 @@ def _windows(call: Call, space: Sizes, kernel: Sequence[Size]) -> Iterator[tuple
     count = len(space)
     valid = call.attr("auto_pad") == "VALID"
     pads = (not valid and call.attr("pads")) or [0] * 2 * count
-    dilations = call.attr("dilations") or [1] * count
+    # Text or a list in place of a number would be repeated, not multiplied.
+    dilations = map(index, call.attr("dilations") or [1] * count)
     reaches = [(size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True)]
-    strides = call.attr("strides") or [1] * count
+    strides = map(index, call.attr("strides") or [1] * count)
     return zip(space, reaches, strides, pads[:count], pads[count:], strict=True)
 
 
@@ -108,7 +110,7 @@ def _conv_transpose(call: Call) -> Outcome:
             _windows(call, x[2:], weight[2:]), extras, strict=True
         )
     ]
-    return (x[0], weight[1] * call.attr("group", 1), *space)
+    return (x[0], weight[1] * index(call.attr("group", 1)), *space)
 
 
 @rule("MaxPool AveragePool LpPool", 0, "int64")
