@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 _HEAD_BYTES = 1 << 20
+_GLANCE_BYTES = 1 << 13
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Source:
     @cached_property
     def head_text(self) -> str:
         """The start as text, or "" if it is not text."""
+        if "\0" in decode_text(self.head[:_GLANCE_BYTES]):  # settles most binary files cheaply
+            return ""
         text = decode_text(self.head)
         return "" if "\0" in text or text.count("\ufffd") > 2 + len(text) // 100 else text
 
