@@ -1,69 +1,128 @@
 """Fuzzes the parsers with atheris: `python -m fuzz [--seconds N] [target ...]`.
 
-Any exception other than a GraphError, a slow input or a blow-up in memory is a failure, and the
+Any exception other than a GraphError, a slow input or a blow-up in memory is a fault, and the
 input is left in build/fuzz/<target>/.
 """
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
+import time
 import warnings
 import zlib
 from contextlib import suppress
+from pathlib import Path
+from random import Random
 
-from fuzz.targets import ROOT, seeds, target_names
+_OUTPUT = Path(__file__).parents[1] / "build/fuzz"
+_MEMORY_BYTES = 3 << 30
+_LONGEST_INPUT = 100_000
+# Instrumented code is several times slower, so only the parsers guide the search.
+_GUIDES = ["formats", "devices", "runs.storage", "runs.mindspore_dump", "widget.tensors.slicing"]
 
-_SLOW_SECONDS = 10
-_MEGABYTES = 2_048
+
+def _start(name: str):
+    """The target, its findings, and its seeds, each tried once so that its reader is imported."""
+    from fuzz.findings import Findings
+    from fuzz.targets import TARGETS
+
+    warnings.simplefilter("ignore")
+    target, corpus = TARGETS[name], _OUTPUT / name / "corpus"
+    corpus.mkdir(parents=True, exist_ok=True)
+    seeds = target.seeds()
+    slow = [] if (corpus / f"seed-{len(seeds)}").exists() else target.slow_seeds()
+    for number, seed in enumerate([*seeds, *slow]):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    for seed in seeds:
+        target.exercise(seed, True)
+    with suppress(ValueError):  # macOS has no such limit
+        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+    return target, Findings(target, corpus.parent), corpus
 
 
-def fuzz(name: str, seconds: int) -> None:
+def _finish(name: str, findings) -> None:
+    counts = f"{findings.tried:,} inputs, {findings.accepted:,} read, {len(findings.sizes)} faults"
+    print(f"{name}: {counts}", flush=True)
+    os._exit(bool(findings.sizes))  # libFuzzer takes any other way out for a crash
+
+
+def search(name: str, seconds: int) -> None:
     import atheris
 
-    with atheris.instrument_imports(include=["graphwidget"]):
-        import graphwidget as gw
-        from fuzz.targets import exercise
+    guides = [f"graphwidget.{package}" for package in _GUIDES]
+    with atheris.instrument_imports(include=guides):
+        target, findings, corpus = _start(name)
+    deadline = None
 
-        warnings.simplefilter("ignore")
-        corpus = ROOT / "build/fuzz" / name / "corpus"
-        corpus.mkdir(parents=True, exist_ok=True)
-        # Readers are imported on first use, which has to happen in here.
-        for number, seed in enumerate(seeds(name)):
-            (corpus / f"seed-{number}").write_bytes(seed)
-            with suppress(gw.GraphError):
-                exercise(name, seed)
+    def mutate(data: bytes, longest: int, seed: int) -> bytes:
+        nonlocal deadline  # The clock starts once the corpus has been read.
+        deadline = deadline or time.process_time() + seconds
+        rng, changed = Random(seed), data
+        for _ in range(rng.choice([1, 1, 2, 3])):
+            changed = target.mutate(rng, changed)
+        if rng.random() < 0.05 and not data.startswith(b"PK"):
+            changed = atheris.Mutate(changed[:longest], longest)  # it knows what was compared
+        return changed if len(changed) <= longest else data
 
     def run(data: bytes) -> None:
-        with suppress(gw.GraphError):
-            # Looking at every result would starve the parser of attempts.
-            exercise(name, data, thorough=zlib.crc32(data) % 4 == 0)
+        if deadline and time.process_time() > deadline:
+            _finish(name, findings)
+        findings.attempt(data, thorough=zlib.crc32(data) % target.thorough_every == 0)
 
     options = {
-        "max_total_time": seconds,
-        "timeout": _SLOW_SECONDS,
-        "rss_limit_mb": _MEGABYTES,
+        "max_len": _LONGEST_INPUT,
+        "len_control": 0,
+        "mutate_depth": 2,
+        "cross_over": 0,
+        "timeout": 600,  # for a hang in compiled code, which no Python signal ends
+        "rss_limit_mb": 0,
         "artifact_prefix": f"{corpus.parent}{os.sep}",
         "verbosity": 0,
-        "print_final_stats": 1,
     }
-    atheris.Setup([name, str(corpus), *(f"-{key}={value}" for key, value in options.items())], run)
+    arguments = [name, str(corpus), *(f"-{key}={value}" for key, value in options.items())]
+    atheris.Setup(arguments, run, custom_mutator=mutate)
     atheris.Fuzz()
+
+
+def stretch(name: str, seconds: int) -> None:
+    """Large inputs get no guidance: instrumented, honest work on them would look slow."""
+    target, findings, corpus = _start(name)
+    paths, rng = sorted(corpus.glob("seed-*")), Random()
+    deadline = time.process_time() + seconds
+    while target.stretch and time.process_time() < deadline:
+        data = target.stretch(rng, rng.choice(paths).read_bytes())
+        findings.attempt(data, thorough=rng.random() < 0.25)
+    _finish(f"{name}, stretched", findings)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*")
-    parser.add_argument("--seconds", type=int, default=60, help="for each target")
+    parser.add_argument("--seconds", type=int, default=60, help="of processor time for each pass")
+    parser.add_argument("--only", choices=["search", "stretch"], help="one of the two passes")
+    parser.add_argument("--replay", type=Path, help="runs one target on this input")
     given = parser.parse_args()
-    if len(given.targets) == 1:
-        fuzz(given.targets[0], given.seconds)
+    if given.only and len(given.targets) == 1:
+        {"search": search, "stretch": stretch}[given.only](given.targets[0], given.seconds)
+
+    from fuzz.targets import TARGETS
+
+    if unknown := set(given.targets) - set(TARGETS):
+        parser.error(f"no target {min(unknown)}; there are {', '.join(TARGETS)}")
+    if given.replay:
+        TARGETS[given.targets[0]].exercise(given.replay.read_bytes(), True)
         return
-    # libFuzzer ends the process when it is done.
-    command = [sys.executable, "-m", "fuzz", "--seconds", str(given.seconds)]
-    names = given.targets or target_names()
-    failed = [name for name in names if subprocess.run([*command, name], check=False).returncode]
-    print(f"{len(names) - len(failed)} of {len(names)} targets held. Failed: {failed or 'none'}")
+    command = [sys.executable, "-m", "fuzz", "--seconds", str(given.seconds), "--only"]
+    failed = [
+        f"{name} ({part})"
+        for name in given.targets or TARGETS
+        for part in ([given.only] if given.only else ["search", "stretch"])
+        if part == "search" or TARGETS[name].stretch
+        if subprocess.run([*command, part, name], check=False).returncode
+    ]
+    print(f"Failed: {', '.join(failed) or 'none'}")
     sys.exit(bool(failed))
 
 

@@ -1,48 +1,190 @@
-"""What is fuzzed: one target for each folder of sample files, and the smaller text parsers."""
+"""What is fuzzed: for each parser, where to start, how to change an input and how to use it."""
 
-from pathlib import Path
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from typing import Any, NamedTuple
 
-ROOT = Path(__file__).parents[1]
-_FIXTURES = ROOT / "tests/fixtures"
-_LARGEST_SEED = 20_000
-_TEXT_SEEDS = {
-    "shape": [
-        "bf16[2048,1,<=8,?]{0,1,3,2:T(4,*,128)(2,1)L(4)E(16)S(1)}",
-        "(f32[]{:T(256)}, f32[]{:T(256)})",
-    ],
-    "memory_report": [
-        "Largest program allocations in hbm:\n\n  1. Size: 4.00G\n"
-        '     Operator: op_name="a/b" source_file="m.py" source_line=3\n'
-        "     Shape: s32[8388608,8,4]{2,1,0:T(8,128)}\n     Unpadded size: 128.00M\n"
-        "     XLA label: copy.1 = copy(x)\n     Allocation type: HLO temp\n"
-    ],
+import numpy as np
+
+import graphwidget as gw
+from fuzz import folders, messages, plain, seeds
+from fuzz.plain import change_json, change_text, flip_bytes, mostly, stretch_text
+from fuzz.uses import use_graph, use_run
+from graphwidget.formats.protobuf_schema import declare_messages
+from graphwidget.formats.registry import require
+
+
+class Target(NamedTuple):
+    seeds: Callable[[], list[bytes]]
+    mutate: plain.Mutator
+    exercise: Callable[[bytes, bool], object]  # the input, and whether to be thorough
+    stretch: plain.Mutator | None = None
+    slow_seeds: Callable[[], list[bytes]] = list  # too slow to make for the tests
+    thorough_every: int = 16  # Drawing every result would starve the parser of attempts.
+
+
+def _load(data: bytes, thorough: bool) -> None:
+    use_graph(gw.load(data), thorough)
+
+
+def _load_in_folder(name: str, data: bytes, thorough: bool) -> None:
+    with folders.written(data) as folder:
+        if (folder / name).exists():
+            use_graph(gw.load(folder / name), thorough)
+
+
+def _load_run(data: bytes, thorough: bool) -> None:
+    with folders.written(data) as folder:
+        use_run(folder, thorough)
+
+
+def _slice(text: str) -> None:
+    from graphwidget.widget.tensors.slicing import take_plane
+
+    take_plane(np.zeros((2, 3, 4, 5)), text)
+
+
+def _formats(module: str) -> Any:
+    return import_module(f"graphwidget.formats.{module}")
+
+
+def _tensorflow(module: str, name: str) -> Any:
+    return getattr(require(f"tensorboard.compat.proto.{module}", "tensorboard", "This"), name)
+
+
+_graph_def = partial(_tensorflow, "graph_pb2", "GraphDef")
+_meta_graph = partial(_tensorflow, "meta_graph_pb2", "MetaGraphDef")
+
+
+@cache
+def _saved_model() -> Any:
+    fields = "int64 version = 1; repeated MetaGraphDef meta_graphs = 2"
+    return declare_messages({"Saved": fields}, imported=[_meta_graph()])["Saved"]
+
+
+@cache
+def _event() -> Any:
+    """As TensorBoard's, with the graphs as messages instead of bytes."""
+    fields = "double time = 1; string version = 3; GraphDef graph = 4; MetaGraphDef meta = 9"
+    return declare_messages({"Event": fields}, imported=[_graph_def(), _meta_graph()])["Event"]
+
+
+@cache
+def _tensorflow_ops() -> list[str]:
+    return [*_formats("tensorflow.shape_rules").RULES, "If", "While", "Case", "Const", "_Retval"]
+
+
+@cache
+def _onnx_ops() -> list[str]:
+    own = [op for _, op in _formats("onnx.shapes.inference").RULES]
+    return sorted({*own, *(schema.name for schema in import_module("onnx.defs").get_all_schemas())})
+
+
+def _onnx() -> Any:
+    return import_module("onnx").ModelProto
+
+
+def _mindspore(name: str, *, by_name: bool = False) -> Callable[[], Any]:
+    return lambda: _formats("mindspore.schema").graph_messages(by_name=by_name)[name]
+
+
+def _mindir() -> Any:
+    return _formats("mindspore.schema").mindir_messages()["Model"]
+
+
+def _mindspore_as_text() -> list[bytes]:
+    (sample,) = seeds.fixtures("mindspore/*.json")
+    graph = _formats("mindspore.json_graphs").parse_json(sample.decode(), "")
+    return [str(graph).encode()]
+
+
+def _fields(schema: Callable[[], Any], words: Callable[[], Any] = tuple) -> plain.Mutator:
+    return mostly(messages.binary(schema, words), flip_bytes)
+
+
+def _binary(pattern: str, schema: Callable[[], Any], words: Callable[[], Any] = tuple) -> Target:
+    stretch = messages.binary(schema, change=messages.stretch_message)
+    return Target(partial(seeds.fixtures, pattern), _fields(schema, words), _load, stretch)
+
+
+def _events(pattern: str, schema: Callable[[], Any], words: Callable[[], Any] = tuple) -> Target:
+    mutate = mostly(messages.records(_fields(schema, words)), flip_bytes)
+    return Target(partial(seeds.fixtures, pattern), mutate, _load)
+
+
+def _text_file(samples: Callable[[], list[bytes]], mutate: plain.Mutator = change_text) -> Target:
+    return Target(samples, mostly(mostly(mutate, change_text), flip_bytes), _load, stretch_text)
+
+
+def _typed(samples: tuple[str, ...], read: Callable[[str], object]) -> Target:
+    return Target(
+        partial(seeds.texts, *samples),
+        mostly(change_text, flip_bytes),
+        lambda data, _: read(data.decode(errors="replace")),
+        stretch_text,
+    )
+
+
+def _split_model(samples: Callable[[], list[bytes]], schema: Callable[[], Any]) -> Target:
+    mutate = folders.folder({"model": _fields(schema), "": flip_bytes})
+    return Target(samples, mutate, partial(_load_in_folder, "model"))
+
+
+_RUN_FILES = {".json": change_json, ".bin": flip_bytes, ".npy": folders.change_npy}
+_DUMP_FILES = {
+    ".pb": _fields(_mindspore("Model")),
+    ".npy": folders.change_npy,
+    ".csv": change_text,
+    ".json": change_json,
 }
 
-
-def target_names() -> list[str]:
-    folders = [path.name for path in sorted(_FIXTURES.iterdir()) if not path.name.startswith("run")]
-    return [*folders, *_TEXT_SEEDS]
-
-
-def seeds(name: str) -> list[bytes]:
-    if name in _TEXT_SEEDS:
-        return [text.encode() for text in _TEXT_SEEDS[name]]
-    files = sorted(path for path in (_FIXTURES / name).rglob("*") if path.suffix != ".py")
-    return [p.read_bytes() for p in files if p.is_file() and p.stat().st_size < _LARGEST_SEED]
-
-
-def exercise(name: str, data: bytes, *, thorough: bool = True) -> None:
-    """Does with the bytes what a user would: reads them and, if thorough, looks at the result."""
-    import graphwidget as gw
-
-    if name == "shape":
-        gw.parse_shape(data.decode(errors="replace")).explain()
-    elif name == "memory_report":
-        gw.read_memory_report(data.decode(errors="replace") + "\n")
-    else:
-        graph = gw.load(data)
-        if not thorough:
-            return
-        graph.show().close()
-        graph.readable_dump(shapes=True)
-        graph.device_shapes("tpu-v5e")
+TARGETS = {
+    "onnx": _binary("onnx/*.onnx", _onnx, _onnx_ops),
+    "onnx_ops": _binary("onnx/loop.onnx", _onnx, _onnx_ops)._replace(
+        slow_seeds=seeds.onnx_conformance_models
+    ),
+    "onnx_external": _split_model(seeds.onnx_with_external_data, _onnx),
+    "graphdef": _binary("graphdef/*.pb", _graph_def, _tensorflow_ops),
+    "graphdef_text": _text_file(partial(seeds.fixtures, "graphdef/*.pbtxt")),
+    "metagraph": _binary("metagraph/*.meta", _meta_graph, _tensorflow_ops),
+    "savedmodel": _binary("savedmodel/*.pb", _saved_model, _tensorflow_ops),
+    "tfevents": _events("tfevents/events*", _event, _tensorflow_ops),
+    "tflite": Target(
+        partial(seeds.fixtures, "tflite/*.tflite"), mostly(plain.change_word, flip_bytes), _load
+    ),
+    "hlo": _text_file(partial(seeds.fixtures, "hlo/*.hlo")),
+    "readable": _text_file(partial(seeds.fixtures, "readable/*.txt")),
+    "ge_proto": _text_file(
+        partial(seeds.fixtures, "ge_proto/*.txt"),
+        messages.text(lambda: _formats("ascend.schema").Model),
+    ),
+    "mindspore": _binary("mindspore/*.pb", _mindspore("Model")),
+    "mindspore_json": _text_file(partial(seeds.fixtures, "mindspore/*.json"), change_json),
+    "mindspore_text": _text_file(
+        _mindspore_as_text, messages.text(_mindspore("Graph", by_name=True))
+    ),
+    "mindspore_summary": _events("mindspore/*_MS", _mindspore("Event")),
+    "mindir": _binary("mindir/*.mindir", _mindir),
+    "mindir_external": _split_model(seeds.mindir_with_external_data, _mindir),
+    "model_folder": Target(
+        seeds.model_folders, folders.folder({"": flip_bytes}), partial(_load_in_folder, ".")
+    ),
+    # A wrong record often reads well, and fails only where it is used.
+    "run": Target(seeds.runs, folders.change_run_records, _load_run, thorough_every=2),
+    "run_files": Target(seeds.runs, folders.folder(_RUN_FILES), _load_run),
+    "mindspore_dump": Target(
+        seeds.mindspore_dumps,
+        folders.folder(_DUMP_FILES),
+        _load_run,
+        folders.folder({".csv": stretch_text}),
+    ),
+    "shape": _typed(seeds.SHAPES, lambda text: gw.parse_shape(text).explain()),
+    "memory_report": _typed(
+        (seeds.MEMORY_REPORT,), lambda text: gw.read_memory_report(f"{text}\n")
+    ),
+    "device": _typed(
+        seeds.DEVICES, lambda text: gw.device_shape((2, 3, 4, 5), "int8", text).explain()
+    )._replace(mutate=mostly(plain.change_letter, change_text)),
+    "slice": _typed(seeds.SLICES, _slice),
+}
