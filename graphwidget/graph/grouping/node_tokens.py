@@ -13,18 +13,14 @@ from graphwidget.graph.adjacency import Ints, distinct
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.grouping.hashing import Hashes, hash_texts, mix, sum_by
+from graphwidget.graph.op_types import SHAPE_MATH, SHAPE_READERS, ops_among
 
 Mask: TypeAlias = NDArray[np.bool_]
 
-_READS_SHAPE = frozenset({"shape", "shapen", "size", "rank", "sym_size"})
-_PASSES_ON = frozenset({"identity", "readvariableop"})
+_COPIES = "identity readvariableop"  # not a cast or a transpose, which changes a weight's type
 _SHAPE_DTYPES = ("int32", "int64")
-_SHAPE_ARITHMETIC = frozenset(
-    {"add", "sub", "mul", "div", "mod", "cast", "concat", "concatv2", "pack", "reshape"}
-    | {"gather", "gatherv2", "slice", "stridedslice", "squeeze", "unsqueeze", "expanddims"}
-)
 _LONGEST_SHAPE_ARITHMETIC = 24
-_ADAPTS = frozenset({"cast", "expand", "unsqueeze", "where"})
+_ADAPTS = "cast expand unsqueeze where"
 _HUB_READERS = 3
 _HUB_REACH = 50  # in nodes, from the first reader to the last
 
@@ -85,10 +81,10 @@ def _follow_stored_and_shapes(
     is_unknown = np.array([*(dtype is None for dtype, _ in columns.types), False])[types]
     # Without dtypes, `w + b` would look like arithmetic on sizes.
     is_weight = (columns.kind == Kind.PARAMETER) & ~is_index
-    passes_on = columns.ops.among(_PASSES_ON)
-    arithmetic = columns.ops.among(_SHAPE_ARITHMETIC) & (is_index | is_unknown)
+    passes_on = ops_among(columns, _COPIES)
+    arithmetic = ops_among(columns, SHAPE_MATH) & (is_index | is_unknown)
 
-    minor = stored | columns.ops.among(_READS_SHAPE)
+    minor = stored | ops_among(columns, SHAPE_READERS)
     origin = np.where(stored, np.arange(len(columns)), -1)
     edges = np.flatnonzero((passes_on | arithmetic)[readers])
     for _ in range(_LONGEST_SHAPE_ARITHMETIC):
@@ -107,7 +103,7 @@ def _follow_stored_and_shapes(
 
 def _adapts_a_hub(columns: Columns, sources: Ints) -> Mask:
     """Ops that put a mask or a table of positions into the form that every layer reads."""
-    edges = np.flatnonzero(columns.ops.among(_ADAPTS)[sources])
+    edges = np.flatnonzero(ops_among(columns, _ADAPTS)[sources])
     makers, readers = sources[edges], columns.data_edges[1][edges]
     first, last = np.full(len(columns), len(columns)), np.zeros(len(columns), dtype=np.int64)
     np.minimum.at(first, makers, readers)
