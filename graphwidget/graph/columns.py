@@ -121,6 +121,17 @@ class Columns:
         return table[:, 0], table[:, 1]
 
     @cached_property
+    def links_to(self) -> Adjacency:
+        """The body links that end at each node, as positions in `body_links`."""
+        receivers = self.body_links[1]
+        return Adjacency.from_pairs(receivers, ints(np.arange(len(receivers))), len(self))
+
+    @cached_property
+    def receivers(self) -> Adjacency:
+        """The nodes that each tensor is handed to by a body link."""
+        return Adjacency.from_pairs(*self.body_links, self.tensor_count)
+
+    @cached_property
     def flow_edges(self) -> tuple[Ints, Ints]:
         """(source node, target node) of every data edge, control edge and body link."""
         (tensors, readers), (linked, receivers) = self.data_edges, self.body_links

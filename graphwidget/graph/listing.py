@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphwidget.graph import tables
-from graphwidget.graph.adjacency import Ints, ints
+from graphwidget.graph.adjacency import Ints, ints, picked
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.grouping.node_tokens import node_tokens
@@ -98,19 +98,14 @@ class Listing:
         columns, hierarchy = self._columns, self._hierarchy
         nodes, scopes = rows
         opens = scopes >= 0
-
-        def of_nodes(values: Any, missing: int) -> Any:
-            return np.append(values, missing)[nodes]
-
-        is_op = of_nodes(columns.kind == Kind.OP, 0)
+        is_op = picked(columns.kind, nodes, -1) == Kind.OP
+        own_parameters = picked(columns.node_parameters, nodes, 0)
         data = {
             "type": self._types(rows),
             "subnode_count": tables.counts(np.where(opens, self.child_counts[scopes], 0)),
             "op_count": tables.counts(np.where(opens, self.op_counts[scopes], is_op)),
-            "parameters": tables.counts(
-                np.where(opens, self.parameters[scopes], of_nodes(columns.node_parameters, 0))
-            ),
-            **tables.type_columns(columns, of_nodes(columns.first_output, -1)),
+            "parameters": tables.counts(np.where(opens, self.parameters[scopes], own_parameters)),
+            **tables.type_columns(columns, picked(columns.first_output, nodes, -1)),
             "module": tables.objects([hierarchy.labels.get(scope) for scope in scopes.tolist()]),
             "inferred": opens & (hierarchy.kind[scopes] == ScopeKind.INFERRED),
             **extra,

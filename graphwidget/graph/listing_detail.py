@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from graphwidget.graph import tables
-from graphwidget.graph.adjacency import Ints, ints
 from graphwidget.graph.aggregation.proxies import Proxies
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.listing import Rows
@@ -22,8 +21,8 @@ def detail_columns(columns: Columns, rows: Rows) -> dict[str, Any]:
     }
     apart, output_i = [], []
     for node, scope in zip(rows.nodes.tolist(), rows.scopes.tolist(), strict=True):
-        members = columns.hierarchy.members(scope) if scope >= 0 else ints([node])
-        inside = set(members.tolist()) if scope >= 0 else set()
+        members = columns.hierarchy.members(scope).tolist() if scope >= 0 else [node]
+        inside = set(members) if scope >= 0 else set()
         attrs = copy.deepcopy(dict(columns.details.attrs(node))) if node >= 0 else {}
         # MindSpore's reader keeps this field of a node among its attributes.
         stated = attrs.get("output_i")
@@ -32,8 +31,8 @@ def detail_columns(columns: Columns, rows: Rows) -> dict[str, Any]:
         records["attr"].append(attrs)
         records["input"].append(_inputs(columns, proxies, members, inside))
         records["output"].append(_outputs(columns, proxies, members, inside, waiting))
-        records["proxy_input"].append(proxies.inputs(members.tolist(), scope))
-        records["proxy_output"].append(proxies.outputs(members.tolist(), scope))
+        records["proxy_input"].append(proxies.inputs(members, scope))
+        records["proxy_output"].append(proxies.outputs(members, scope))
     return {
         **{key: tables.objects(values) for key, values in records.items()},
         "independent_layout": np.array(apart, dtype=bool),
@@ -60,10 +59,12 @@ def _record(
     }
 
 
-def _inputs(columns: Columns, proxies: Proxies, members: Ints, inside: set[int]) -> dict[str, Any]:
-    read = [tensor for tensor in columns.operands.gather(members)[1].tolist() if tensor >= 0]
+def _inputs(
+    columns: Columns, proxies: Proxies, members: list[int], inside: set[int]
+) -> dict[str, Any]:
+    read = [tensor for node in members for tensor in columns.operands[node] if tensor >= 0]
     edges: dict[int, int | None] = {int(columns.tensor_node[tensor]): tensor for tensor in read}
-    for source in columns.controls.gather(members)[1].tolist():
+    for source in (source for node in members for source in columns.controls[node]):
         edges.setdefault(source, None)
     return {
         columns.names[source]: _record(columns, proxies, source, tensor)
@@ -75,12 +76,12 @@ def _inputs(columns: Columns, proxies: Proxies, members: Ints, inside: set[int])
 def _outputs(
     columns: Columns,
     proxies: Proxies,
-    members: Ints,
+    members: list[int],
     inside: set[int],
     waiting: dict[int, list[int]],
 ) -> dict[str, Any]:
     records = {}
-    for node in members.tolist():
+    for node in members:
         edges: list[tuple[int, int | None]] = [(target, None) for target in waiting.get(node, [])]
         edges += [(user, t) for t in columns.outputs(node) for user in columns.users[t]]
         for target, tensor in edges:

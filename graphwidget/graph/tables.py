@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphwidget.graph.adjacency import Ints
+from graphwidget.graph.adjacency import Ints, distinct, picked
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import KIND_NAMES
+from graphwidget.graph.tensor_type import UNKNOWN
 from graphwidget.graph.traversal import History
 
 if TYPE_CHECKING:
@@ -52,10 +53,13 @@ def pick(texts: Sequence[str], rows: Ints) -> NDArray[np.object_]:
 
 def type_columns(columns: Columns, tensors: Ints) -> dict[str, Any]:
     """`dtype` and `shape`; both are missing for tensor -1."""
-    codes = np.append(columns.type_code, -1)[tensors]
+    codes = picked(columns.type_code, tensors, -1)
+    used = distinct(codes)  # with symbolic sizes, a graph may have a type for each tensor
+    types = [UNKNOWN if code < 0 else columns.types[code] for code in used.tolist()]
+    rows = np.searchsorted(used, codes)
     return {
-        "dtype": objects([*(found.dtype for found in columns.types), None])[codes],
-        "shape": objects([*(found.shape for found in columns.types), None])[codes],
+        "dtype": objects([found.dtype for found in types])[rows],
+        "shape": objects([found.shape for found in types])[rows],
     }
 
 

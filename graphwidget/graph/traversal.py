@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphwidget.graph.adjacency import Adjacency, Ints, ints
+from graphwidget.graph.adjacency import Adjacency, Ints, distinct, ints, positions_in
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.errors import InvalidArgumentError
-from graphwidget.graph.hierarchy import Hierarchy
+from graphwidget.graph.hierarchy import ROOT, Hierarchy
 from graphwidget.graph.lookup import Place
 
 
@@ -53,44 +53,43 @@ def nodes_at(hierarchy: Hierarchy, place: Place) -> list[int]:
 
 
 def scope_border(columns: Columns, hierarchy: Hierarchy, scope: int) -> tuple[list[int], list[int]]:
-    """The tensors that leave a scope, and those that enter it, each in order of first use."""
+    """The tensors that leave a scope, in id order, and those that enter it, as first used."""
+    if scope == ROOT:
+        return list(dict.fromkeys(columns.graph_outputs)), [*columns.graph_inputs]
     members = hierarchy.members(scope)
     read = columns.operands.gather(members)[1]
-    read = read[read >= 0]
-    linked, receivers = columns.body_links
-    received = hierarchy.holds(scope, receivers)
-    read = np.concatenate([read, linked[received]])
+    handed = columns.body_links[0][np.sort(columns.links_to.gather(members)[1])]
+    read = np.concatenate([read[read >= 0], handed])
     entering = read[~hierarchy.holds(scope, columns.tensor_node[read])]
 
-    tensors, readers = columns.data_edges
-    used_outside = np.zeros(columns.tensor_count, dtype=bool)
-    used_outside[tensors[~hierarchy.holds(scope, readers)]] = True
-    used_outside[linked[~received]] = True
-    used_outside[columns.graph_outputs] = True
-    leaving = np.flatnonzero(used_outside & hierarchy.holds(scope, columns.tensor_node))
-    if scope == 0:
-        entering = ints(columns.graph_inputs)
-        leaving = ints(columns.graph_outputs)
-    return list(dict.fromkeys(leaving.tolist())), list(dict.fromkeys(entering.tolist()))
+    made = positions_in(columns.output_offsets, members)
+    leaving = [made[np.isin(made, columns.graph_outputs)]]
+    for edges in (columns.users, columns.receivers):
+        tensors, nodes = edges.gather(made)
+        leaving.append(tensors[~hierarchy.holds(scope, nodes)])
+    return distinct(np.concatenate(leaving)).tolist(), list(dict.fromkeys(entering.tolist()))
+
+
+def _read_by(columns: Columns, node: int) -> list[int]:
+    """Its operands, then what it is handed across a call."""
+    linked = columns.body_links[0]
+    handed: list[int] = linked[columns.links_to[node]].tolist() if len(linked) else []
+    return columns.operands[node] + handed
 
 
 def tensor_history(
     columns: Columns, place: Place, depth: int, hierarchy: Hierarchy | None = None
 ) -> History:
+    """The widget asks on every click, so this reads only the edges near the place."""
     check_depth(depth)
     hierarchy = hierarchy or columns.hierarchy
     if place.node < 0:
         outputs, frontier = scope_border(columns, hierarchy, place.scope)
-    else:
+    elif place.scope < 0:
+        outputs, frontier = list(columns.outputs(place.node)), _read_by(columns, place.node)
+    else:  # what an op's bodies capture, it reads
         outputs, frontier = list(columns.outputs(place.node)), columns.operands[place.node]
-        if place.scope >= 0:  # what an op's bodies capture, it reads
-            frontier += scope_border(columns, hierarchy, place.scope)[1]
-
-    passed: dict[int, list[int]] = {}
-    for tensor, node in zip(*(side.tolist() for side in columns.body_links), strict=True):
-        passed.setdefault(node, []).append(tensor)
-    if place.node >= 0 and place.scope < 0:
-        frontier += passed.get(place.node, [])
+        frontier += scope_border(columns, hierarchy, place.scope)[1]
 
     depths = dict.fromkeys(outputs, 0)
     visited = {place.node}
@@ -103,5 +102,5 @@ def tensor_history(
         for node in columns.tensor_node[fresh].tolist():
             if node not in visited:
                 visited.add(node)
-                frontier += columns.operands[node] + passed.get(node, [])
+                frontier += _read_by(columns, node)
     return History(ints(list(depths)), ints(list(depths.values())), len(outputs))

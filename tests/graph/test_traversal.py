@@ -1,7 +1,8 @@
 import networkx as nx
 import pytest
 
-from tests.graph.samples import random_graph
+from graphwidget.graph.hierarchy import Hierarchy
+from tests.graph.samples import layered_graph, random_graph
 from tests.invariants import check_invariants
 
 
@@ -27,3 +28,17 @@ def test_scope_borders_equal_networkx(seed):
             crossing = nx.edge_boundary(reference, sources, data="tensor")
             expected = {tensor for *_, tensor in crossing if tensor}
             assert sorted(history.index[history["type"] == kind]) == sorted(expected)
+
+
+def test_a_scopes_history_looks_only_at_its_own_edges(monkeypatch):
+    graph, looked_at = layered_graph(300), []
+    holds = Hierarchy.holds
+
+    def counting(self, scope, nodes):
+        looked_at.append(len(nodes))
+        return holds(self, scope, nodes)
+
+    monkeypatch.setattr(Hierarchy, "holds", counting)
+    assert list(graph.get_tensor_history("layer.7")["node"]) == ["layer.7/Add_2", "layer.6/Add_2"]
+    assert len(graph.get_tensor_history("")) == 2
+    assert 0 < sum(looked_at) < 20
