@@ -6,21 +6,28 @@ import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from graphwidget.graph.assemble import assemble
 from graphwidget.graph.draft import ABSENT, KIND_NAMES, Draft, Kind
 from graphwidget.graph.errors import InvalidArgumentError, NodeExistsError, NodeNotInGraphError
 from graphwidget.graph.graph import Graph
-from graphwidget.graph.naming import UniqueNames
-from graphwidget.graph.tensor_type import UNKNOWN, TensorType, checked_shape, dtype_name
+from graphwidget.graph.lookup import PORT
+from graphwidget.graph.naming import UniqueNames, listed
+from graphwidget.graph.tensor_type import (
+    UNKNOWN,
+    TensorType,
+    checked_array,
+    checked_shape,
+    dtype_name,
+)
 
 
 class GraphBuilder:
     """Inputs are resolved by `build`, so nodes may come in any order and form cycles."""
 
     def __init__(self, name: str = "graph") -> None:
+        _check_texts([name])
         self._draft = Draft(name, "builder")
         self._nodes: dict[str, tuple[int, int]] = {}
         self._inputs: list[list[str | None]] = []
@@ -43,16 +50,16 @@ class GraphBuilder:
 
         An input is `a`, `a:1`, `^a` (control) or None (left out). Each output is (dtype, shape).
         """
-        refs: list[str | None] = [inputs] if isinstance(inputs, str) else list(inputs)
-        texts = [name, op, *(ref for ref in refs if ref is not None)]
-        if wrong := [text for text in texts if not isinstance(text, str)]:
-            raise InvalidArgumentError(f"Names, ops and inputs are str; got {wrong[0]!r}.")
+        refs: list[str | None] = listed(inputs)
+        _check_texts([name, op, *(text for text in (*refs, device, location) if text is not None)])
+        if not isinstance(attrs, Mapping | None):
+            raise InvalidArgumentError(f"attrs is a dict such as {{'axis': 1}}; got {attrs!r}.")
         if kind not in KIND_NAMES:
             raise InvalidArgumentError(f"kind is one of {', '.join(KIND_NAMES)}; got {kind!r}.")
         if name in self._nodes:
             raise NodeExistsError(f"A node is already named {name!r}. Choose another name.")
-        types = [_output_type(output) for output in outputs]
-        array = None if value is None else np.array(value)
+        types = list(map(_output_type, outputs if isinstance(outputs, Iterable) else [outputs]))
+        array = None if value is None else checked_array(value)
         if array is not None and len(types) == 1:
             dtype, shape = types[0]
             shape = array.shape if shape is None else shape
@@ -86,7 +93,7 @@ class GraphBuilder:
                     draft.connect(node, [self._tensor(ref, user)])
             if draft.kinds[node] == Kind.INPUT:
                 body.inputs.extend(range(first, first + draft.output_counts[node]))
-        results = [outputs] if isinstance(outputs, str) else outputs
+        _check_texts(results := listed(outputs))
         body.outputs = [self._tensor(ref, "A graph output") for ref in results]
         return Graph(assemble(draft))
 
@@ -96,9 +103,8 @@ class GraphBuilder:
         return ref[1:] not in known and (ref in known or ref.rpartition(":")[0] in known)
 
     def _split(self, ref: str, user: str) -> tuple[str, int]:
-        name, _, port = ref.rpartition(":")
-        if name in self._nodes and port.isascii() and port.isdigit():
-            return name, int(port)
+        if (port := PORT.fullmatch(ref)) and port[1] in self._nodes:
+            return port[1], int(port[2])
         if ref in self._nodes:
             return ref, 0
         raise NodeNotInGraphError(f"{user} is {ref!r}, but no such node was added.")
@@ -113,6 +119,13 @@ class GraphBuilder:
                 f"{user} is {ref!r}, but {name!r} has {count} output(s). Declare more in outputs=."
             )
         return first + slot
+
+
+def _check_texts(texts: list[Any]) -> None:
+    if wrong := [text for text in texts if not isinstance(text, str)]:
+        raise InvalidArgumentError(
+            f"Names, ops, inputs, devices and locations are str; got {wrong[0]!r}."
+        )
 
 
 def _output_type(output: Any) -> TensorType:

@@ -11,6 +11,7 @@ MAX_NAME_LENGTH = 65_536
 MAX_NAME_CHARACTERS = 2**30
 MAX_RANK = 256
 MAX_VALUE_BYTES = 2**34
+MAX_GLOB_LENGTH = 1_000  # a match may compare that many characters at each place in a name
 REGEX_SECONDS = 3.0
 
 

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
-from graphwidget.graph.errors import InvalidArgumentError, NodeNotInGraphError
+from graphwidget.graph.errors import InvalidArgumentError, LimitError, NodeNotInGraphError
+from graphwidget.graph.limits import MAX_GLOB_LENGTH
 from graphwidget.graph.naming import last_segment
 
-_PORT = re.compile(r"(.+):([0-9]{1,18})", re.DOTALL)
+PORT = re.compile(r"(.+):([0-9]{1,18})", re.DOTALL)
 _SUGGESTION_POOL = 3_000
 
 
@@ -88,7 +89,7 @@ class Lookup:
     def find(self, name: str) -> Place | None:
         if found := self._exact(_text(name)):
             return found[0]
-        port = _PORT.fullmatch(name)
+        port = PORT.fullmatch(name)
         if port and (found := self._exact(port[1])):
             node = found[0].node
             if node >= 0 and int(port[2]) < len(self._columns.outputs(node)):
@@ -110,7 +111,7 @@ class Lookup:
 
     def reference(self, ref: str) -> int:
         """The node behind `a`, `a:1` or `^a`, whatever the port."""
-        port = _PORT.fullmatch(_text(ref))
+        port = PORT.fullmatch(_text(ref))
         if port and port[1] in self._columns.index:
             return self._columns.index[port[1]]
         bare = port[1] if port else ref
@@ -121,7 +122,7 @@ class Lookup:
 
     def tensor(self, ref: str) -> int:
         columns = self._columns
-        port = _PORT.fullmatch(_text(ref))
+        port = PORT.fullmatch(_text(ref))
         if port and port[1] in columns.index:
             return self._output(columns.index[port[1]], int(port[2]))
         if found := self._exact(ref):
@@ -158,6 +159,11 @@ class Lookup:
         if place := self.find(pattern):
             covered[hierarchy.members(place.scope) if place.scope >= 0 else place.node] = True
         elif any(wildcard in pattern for wildcard in "*?["):
+            if len(pattern) > MAX_GLOB_LENGTH:
+                raise LimitError(
+                    f"The glob {pattern[:60]!r}… has over {MAX_GLOB_LENGTH:,} characters. "
+                    "Shorten it with *."
+                )
             match = re.compile(fnmatch.translate(pattern)).match
 
             def fits(name: str) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
+from typing import Any
 
 import numpy as np
 
 from graphwidget.graph import limits
 from graphwidget.graph.adjacency import Adjacency, Ints, ints
 from graphwidget.graph.draft import Body, Draft
+from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.hierarchy import ROOT, Hierarchy, ScopeKind
 
 
@@ -22,6 +24,13 @@ def last_segment(name: str) -> str:
 
 def tidy_path(path: str) -> str:
     return "/".join(filter(None, path.split("/")))
+
+
+def listed(refs: Iterable[Any]) -> list[Any]:
+    """One name alone counts as a list of one."""
+    if not isinstance(refs, Iterable):
+        raise InvalidArgumentError(f"Expected a name or a list of names; got {refs!r}.")
+    return [refs] if isinstance(refs, str) else list(refs)
 
 
 class UniqueNames:

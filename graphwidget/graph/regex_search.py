@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import time
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from graphwidget.graph.errors import InvalidArgumentError, LimitError
 
 _CHUNK = 1_000  # names
 _MOST_UNROLLED = 1_000_000
+_COUNTED = re.compile(r"\{([0-9\s]*+)(,?)")  # (?x) allows spaces between digits
+_GROUP_PLUS = re.compile(r"[)\s]\+")  # (x)+ is compiled as x(x)*
 # What could match a line break or look past one, and so tell a name from a line of a longer text.
 _SEES_LINES = re.compile(r"\[\^|\[:|\(\?(?!:)|\(\*|\\[^dwSbB\W]|[\0-\n]")
 
@@ -46,6 +50,10 @@ def match_regex(text: str, names: list[str], joined: list[str]) -> NDArray[np.bo
         raise LimitError(
             f"The regex {text!r} ran for over {seconds:g} s. Avoid nested repeats like (a+)+."
         ) from None
+    except MemoryError:
+        raise LimitError(
+            f"The regex {text!r} ran out of memory. Check that any recursion in it can end."
+        ) from None
     return found
 
 
@@ -68,8 +76,16 @@ def _left(deadline: float) -> float:
 
 
 def _check_repeats(text: str) -> None:
-    """Compiling unrolls counted repeats, and the time limit does not cover that."""
-    unrolled = 1
-    for count in re.findall(r"\{\s*([0-9]{1,18})", text):
-        unrolled *= max(1, int(count))
-    limits.check_limit("The product of a regex's counted repeats", unrolled, _MOST_UNROLLED)
+    """Compiling unrolls repeats, and the time limit does not cover that.
+
+    This takes every repeat to lie within the others, which errs high and needs no parser.
+    """
+    copies = [2] * len(_GROUP_PLUS.findall(text))
+    for least, is_range in _COUNTED.findall(text):
+        copies.append(int("".join(least.split()).lstrip("0")[:18] or 0) + bool(is_range))
+    lengths = accumulate(filter(None, copies), operator.mul, initial=len(text))
+    if any(length > _MOST_UNROLLED for length in lengths):
+        raise LimitError(
+            f"With its repeats written out, the regex {text[:200]!r} could pass "
+            f"{_MOST_UNROLLED:,} characters. Use fewer or smaller repeats."
+        )

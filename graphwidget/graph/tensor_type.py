@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from graphwidget.graph.errors import InvalidArgumentError
 
@@ -99,6 +101,20 @@ def checked_shape(shape: Any) -> Shape | None:
             )
     raise InvalidArgumentError(
         f"{shape!r} is not a shape. Give a tuple of int, str (symbolic) or None (unknown size)."
+    )
+
+
+def checked_array(value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
+    """A copy of a user's numbers or strings."""
+    problem = "it holds other objects"
+    try:
+        array = np.array(value, dtype=dtype)
+        if array.dtype != object or all(isinstance(item, str | bytes) for item in array.flat):
+            return array
+    except (TypeError, ValueError, OverflowError) as error:
+        problem = str(error).rstrip(".")
+    raise InvalidArgumentError(
+        f"{reprlib.repr(value)} is not an array of {dtype or 'numbers or strings'}: {problem}."
     )
 
 

@@ -74,3 +74,35 @@ def test_a_regex_matches_what_re_matches_in_each_name_alone(pattern):
     graph, _ = random_graph(0, count=1_200)
     expected = [name for name in graph.search().index if re.search(pattern, name)]
     assert list(graph.search(pattern, regex=True).index) == expected
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["(" * 21 + "a" + ")+" * 21, "(" * 21 + "a" + "){1,}" * 21, "(?x)(a{1 000}){1 000}"],
+    ids=["plus", "range", "verbose"],
+)
+def test_a_regex_that_would_be_slow_to_compile_is_refused(pattern):
+    with pytest.raises(gw.LimitError, match="repeats"):
+        small_graph().search(pattern, regex=True)
+
+
+def test_many_plain_repeats_are_not_refused():
+    pattern = "|".join(rf"layer\d+/n{number}" for number in range(40)) + r"|(s\w{2,5})+e"
+    assert list(small_graph().search(pattern, regex=True).index) == ["square"]
+
+
+def test_a_regex_that_recurses_without_end_is_an_error(monkeypatch):
+    def exhausted(*arguments):
+        raise MemoryError  # as `(?R)` does, after filling a gigabyte
+
+    monkeypatch.setattr("graphwidget.graph.regex_search._matches", exhausted)
+    with pytest.raises(gw.LimitError, match="memory"):
+        small_graph().search("(?R)", regex=True)
+
+
+def test_a_glob_does_not_backtrack_and_has_a_limited_length():
+    b = gw.GraphBuilder("g")
+    b.add("a" * 200, "Op")
+    assert b.build().device_shapes(scope="*a" * 30 + "*b").empty
+    with pytest.raises(gw.LimitError, match="glob"):
+        b.build().device_shapes(scope="*" + "a" * limits.MAX_GLOB_LENGTH)
