@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from graphwidget.formats.loading import collector_paused, load
 from graphwidget.graph.display import Showable
+from graphwidget.graph.dump.spelling import name_text
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
 from graphwidget.graph.tables import counts, frame, objects
@@ -107,17 +108,35 @@ class GraphDiff(Showable):
         return [text] if unread else []
 
     def text(self, scope: str = "", *, shapes: bool | None = None, context: int = 3) -> str:
-        """A unified diff of the readable dumps, with shapes if a dtype or shape changed."""
+        """A unified diff of the readable dumps, with shapes if a dtype or shape changed.
+
+        Changes that the dumps do not show follow it, each on a line that starts with `#`.
+        """
         if type(context) is not int or context < 0:
             raise InvalidArgumentError(f"context is a number of lines from 0 up; got {context!r}.")
         if shapes is None:
             details = (row.detail for number, row in self.rows if number >= 0)
             shapes = any(re.search(r"(^|; )(dtype|shape) ", detail) for detail in details)
         graphs = self.before, self.after
-        if scope and not any(scope in graph for graph in graphs):
-            raise self.after.lookup.miss(scope)
+        if scope not in self.before:
+            self.after.validate_node_name(scope)
         old, new = (g.readable_dump(scope, shapes=shapes) if scope in g else "" for g in graphs)
-        return "".join(f"{line}\n" for line in unified_diff(old, new, context))
+        lines = list(unified_diff(old, new, context))
+        if scope in self.after:
+            lines += self._beyond_dumps(scope, lines)
+        return "".join(f"{line}\n" for line in lines)
+
+    def _beyond_dumps(self, scope: str, lines: list[str]) -> list[str]:
+        """A dump has no control inputs or devices, rounds floats and cuts weights short."""
+        found, comments = self.found, []
+        marked = {line.partition(" : ")[0] for line in lines if line.startswith("+")}
+        inside = self.after.lookup.matching(scope)
+        for old in found.differences.changed:
+            if inside[new := found.matching.forward[old]]:
+                name = f"%{name_text(found.after.names[new])}"
+                if words := found.differences.beyond_dump(old, line_differs=f"+  {name}" in marked):
+                    comments.append(f"# {name}: {' '.join(words.splitlines())}")
+        return comments
 
     def check(self, /, *args: Any, **kwargs: Any) -> Comparison:
         """Runs both ONNX graphs on the inputs and compares their values."""

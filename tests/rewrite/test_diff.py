@@ -1,6 +1,7 @@
 import copy
 import difflib
 import random
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -264,3 +265,54 @@ def test_a_declared_size_that_becomes_symbolic_counts():
         build([("a", "Abs", ["x"], {"outputs": [("float32", (n, 2))]})]) for n in (2, "N")
     )
     assert [row[3] for row in changed(fixed, free)] == ["shape 2×2 → N × 2"]
+
+
+def residual_blocks(naming, edits):
+    """No weight tells one block from another."""
+    steps, counts, shuffled = [], Counter(), random.Random(len(edits)).sample(range(400), 400)
+
+    def add(op, *inputs, **attrs):
+        counts[op] += 1
+        name = f"n{shuffled.pop()}" if naming == "shuffled" else f"{op}_{counts[op]}"
+        steps.append((name, op, inputs, {"attrs": attrs}))
+        return name
+
+    x = "x"
+    for edit in map(edits.get, range(40)):
+        y = add("Conv", x) if edit == "removed" else add("Relu", add("Conv", x))
+        y = add("Gemm" if edit == "replaced" else "Conv", y)
+        y = add("LeakyRelu", add("Add", y, x), alpha=0.2 if edit == "changed" else 0.1)
+        x = add("LeakyRelu", add("Add", y, x), alpha=0.3) if edit == "added" else add("Add", y, x)
+    return build(steps)
+
+
+@pytest.mark.parametrize("naming", ["shuffled", "counted by op"])
+def test_many_edits_are_found_among_renumbered_and_identical_blocks(naming):
+    kinds = ["added", "changed", "removed", "replaced"] * 3
+    edits = dict(zip(range(2, 38, 3), kinds, strict=True))
+    found = gw.diff(residual_blocks(naming, {}), residual_blocks(naming, edits))
+    assert list(found.changes["kind"]) == kinds
+    assert list(found.changes["nodes"]) == [1, 1, 1, 2] * 3
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "words"),
+    [
+        (["a", "^x"], {}, "now waits for x"),
+        (["a"], {"device": "gpu:0"}, "device unset → gpu:0"),
+        (["a"], {"attrs": {"epsilon": 1e-9}}, "epsilon 1e-12 → 1e-09"),
+    ],
+)
+def test_the_text_has_the_changes_that_a_dump_hides(inputs, options, words):
+    usual = {"attrs": {"epsilon": 1e-12}}
+    before = build([("a", "Sin", ["x"]), ("s/b", "Norm", ["a"], usual)])
+    found = gw.diff(before, build([("a", "Sin", ["x"]), ("s/b", "Norm", inputs, usual | options)]))
+    assert found.text() == found.text("s") == f"# %s/b: {words}\n"
+    assert found.text("a") == ""
+
+
+def test_the_text_does_not_repeat_what_the_dumps_show():
+    before = build([("a", "Sin", ["x"]), ("b", "Cos", ["a"])])
+    text = gw.diff(before, build([("a", "Sin", ["x"]), ("b", "Tan", ["a", "^x"])])).text()
+    assert "type=Tan" in text
+    assert [line for line in text.splitlines() if line[0] == "#"] == ["# %b: now waits for x"]

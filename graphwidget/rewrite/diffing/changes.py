@@ -88,8 +88,8 @@ class Changes:
         ]
         copied = set(self._copies)
         self._origins = [link for link in links if link not in copied]
-        self.matching, differences = self._match()
-        self.list = self._changed_nodes(differences)
+        self.matching, self.differences = self._match()
+        self.list = self._changed_nodes(self.differences)
         by_old: dict[int, list[int]] = defaultdict(list)
         for old, new in self._origins:
             by_old[old].append(new)

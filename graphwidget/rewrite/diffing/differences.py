@@ -65,9 +65,8 @@ class Differences:
         shift = (after.operands.offsets[forward] - before.operands.offsets[:-1])[rows]
         places = np.where(suspect[rows], -1, np.arange(len(rows)) + shift)
         wanted = np.append(moved, -1)[read]
-        suspect[rows[(wanted < 0) | (wanted != np.append(after.operands.values, -1)[places])]] = (
-            True
-        )
+        found = np.append(after.operands.values, -1)[places]
+        suspect[rows[(wanted < 0) | (wanted != found)]] = True
         return list(suspect.tolist())
 
     def _content_differs(self, old: int, new: int) -> bool:
@@ -99,6 +98,15 @@ class Differences:
     def _placement(self, old: int, new: int) -> Iterator[str]:
         yield from self._type_changes(old, new)
         yield from self._wiring(old, new)
+        yield from self._scheduling(old, new)
+
+    def beyond_dump(self, old: int, *, line_differs: bool) -> str:
+        """What a dump never prints, and the content too if the node's line does not show it."""
+        new = self._forward[old]
+        content = () if line_differs else self._content(old, new)
+        return "; ".join([*content, *self._scheduling(old, new)])
+
+    def _scheduling(self, old: int, new: int) -> Iterator[str]:
         before, after = self._before.columns, self._after.columns
         if before.devices.texts or after.devices.texts:
             was, now = before.devices[old], after.devices[new]

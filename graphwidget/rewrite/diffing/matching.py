@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import product
 from typing import TypeAlias
 
 from graphwidget.rewrite.diffing.outline import Link, Outline
 
 Pairs: TypeAlias = list[tuple[int, int]]
 Key: TypeAlias = Callable[[Outline], Sequence[Hashable]]
+
+_LOOKAHEAD = 24  # nodes past an edit, among which the graphs may agree again
+_CONVINCING = 4  # ops that are wired alike; fewer may be chance
 
 
 class Matching:
@@ -52,17 +56,17 @@ class Matching:
         self._by_names()
         self._by_hashes()
         self._by_neighbours(loose=False)
-        return self._finish()
+        self._by_neighbours(loose=True)
+        self._by_kept(_results_and_ops)
+        return self
 
     def structure_first(self) -> Matching:
         self._by_hashes()
         self._by_neighbours(loose=False)
-        self._by(lambda side: list(zip(side.names, side.ops, strict=True)))
-        return self._finish()
-
-    def _finish(self) -> Matching:
         self._by_neighbours(loose=True)
-        self._by(_results_and_ops)
+        if self._by_kept(lambda side: list(zip(side.names, side.ops, strict=True))):
+            self._by_neighbours(loose=True)
+        self._by_kept(_results_and_ops)
         return self
 
     def _by_names(self) -> None:
@@ -87,6 +91,21 @@ class Matching:
             if found and (in_order or len(found) == uses[ours[old]] == 1):
                 self._join(old, found.pop())
 
+    def _by_kept(self, key: Key) -> bool:
+        """As `_by`, unless the pairs so far show that such names have moved to other nodes."""
+        if not all(self._left()):
+            return False
+        ours, theirs = key(self.before), key(self.after)
+        present = set(theirs) - {None}
+        kept = [
+            name == theirs[new]
+            for name, new in zip(ours, self.forward, strict=True)
+            if new >= 0 and name in present
+        ]
+        if trusted := 2 * sum(kept) >= len(kept):
+            self._by(key)
+        return trusted
+
     def _by_hashes(self) -> None:
         self._by(lambda side: side.place_hashes)
         self._by(lambda side: list(zip(side.place_hashes, side.names, strict=True)))
@@ -97,7 +116,10 @@ class Matching:
         self._by(lambda side: side.digests)
 
     def _by_neighbours(self, *, loose: bool) -> None:
-        """Spreads from each pair to nodes wired to it alike. `loose` ignores attributes."""
+        """Spreads from each pair to nodes wired to it alike.
+
+        `loose` ignores attributes, and steps over nodes that were inserted, removed or replaced.
+        """
         left = self._left()
         if not all(left):
             return
@@ -105,10 +127,16 @@ class Matching:
         near = {n for node in left[0] for n, _, _ in (*before.sources[node], *before.targets[node])}
         queue = deque(node for node in before.order if node in near and self.forward[node] >= 0)
         unsure: deque[int] = deque()
-        while queue or unsure:
+        spent: deque[int] = deque()
+        while queue or unsure or spent:
+            if not (queue or unsure):
+                queue.extend(self._step_over(spent.popleft()))
+                continue
             sure = bool(queue)
             old = (queue or unsure).popleft()
             new = self.forward[old]
+            if loose and sure:
+                spent.append(old)
             for ours, theirs in (
                 (before.sources[old], after.sources[new]),
                 (before.targets[old], after.targets[new]),
@@ -118,6 +146,34 @@ class Matching:
                         queue.extend(self._join_alike(olds, news))
                     elif not unsure or unsure[-1] != old:
                         unsure.append(old)  # other pairs may yet tell them apart
+
+    def _step_over(self, old: int) -> list[int]:
+        """Joins the nearest nodes on each side of a pair from which the graphs agree again."""
+        before, after, joined = self.before, self.after, []
+        for ours, theirs in ((before.sources, after.sources), (before.targets, after.targets)):
+            olds = _nearby(old, ours, self._free[0])
+            news = _nearby(self.forward[old], theirs, self._free[1]) if olds else {}
+            pairs = [(a, b) for a, b in product(olds, news) if before.labels[a] == after.labels[b]]
+            pairs.sort(key=lambda pair: olds[pair[0]] + news[pair[1]])
+            if found := next(filter(self._agree_around, pairs), None):
+                self._join(*found)
+                joined.append(found[0])
+        return joined
+
+    def _agree_around(self, start: tuple[int, int]) -> bool:
+        before, after = self.before, self.after
+        pairs, seen = [start], {start[0]}
+        for old, new in pairs:
+            for ours, theirs in ((before.sources, after.sources), (before.targets, after.targets)):
+                for olds, news in self._alike(
+                    ours[old][:_LOOKAHEAD], theirs[new][:_LOOKAHEAD], False
+                ):
+                    if olds[0] not in seen and not before.stored[olds[0]]:
+                        seen.add(olds[0])
+                        pairs.append((olds[0], news[0]))
+            if len(pairs) >= _CONVINCING:
+                return not before.stored[start[0]]
+        return False
 
     def _alike(
         self, ours: list[Link], theirs: list[Link], loose: bool
@@ -154,6 +210,18 @@ class Matching:
                 self._join(old, new)
                 joined.append(old)
         return joined
+
+
+def _nearby(start: int, links: list[list[Link]], free: list[bool]) -> dict[int, int]:
+    """The first few nodes that lie along links through free nodes, with their distances."""
+    distances, queue = {start: 0}, [start]
+    for node in queue:
+        for other, _, _ in links[node][:_LOOKAHEAD]:
+            if free[other] and other not in distances and len(queue) <= _LOOKAHEAD:
+                distances[other] = distances[node] + 1
+                queue.append(other)
+    del distances[start]
+    return distances
 
 
 def _operand_keys(side: Outline, node: int, partners: list[int], is_after: bool) -> Iterable[int]:
