@@ -1,11 +1,11 @@
-"""Moves a graph's borders: tensors become inputs, and a body becomes the whole graph."""
+"""Moves a graph's borders: its inputs and outputs, and which body is the whole graph."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable
 
 from graphwidget.graph.draft import Kind
+from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.naming import UniqueNames
 from graphwidget.graph.tensor_type import TensorType
 from graphwidget.rewrite.dialects import Dialect
@@ -21,22 +21,52 @@ def add_input(space: Workspace, dialect: Dialect, name: str, body: int, found: T
     return tensor
 
 
-def move_uses(space: Workspace, old: int, new: int, spared: Iterable[int] = ()) -> None:
-    spared = set(spared)
-    for reader in space.readers(old):
-        if reader not in spared:
-            for slot in space.slots_reading(reader, old):
-                space.connect(reader, slot, new)
-    for number in space.returning(old):
-        body = space.draft.bodies[number]
-        if body.owner not in spared:
-            body.outputs = list(body.outputs)  # the original graph may share the list
-            for _ in range(body.outputs.count(old)):
-                body.outputs[body.outputs.index(old)] = new
-            space.returners[new].add(number)
+def top_body(space: Workspace, body: int, name: str) -> int:
+    """The body, which `name` is in, if it is a top-level graph."""
+    if body not in space.tops:
+        raise InvalidArgumentError(
+            f"{name!r} is inside {space.body_prefixes[body]!r}, and only a top-level "
+            "graph's inputs and outputs can change. Use extract_subgraph, or isolate the body."
+        )
+    return body
 
 
-def cut(space: Workspace, dialect: Dialect, tensor: int, body: int, found: TensorType) -> int:
+def _top_body_of(space: Workspace, tensors: list[int]) -> int:
+    bodies = {space.draft.node_bodies[space.makers[tensor]]: tensor for tensor in tensors}
+    names = [space.tensor_name(tensor) for tensor in bodies.values()]
+    if len(bodies) > 1:
+        raise InvalidArgumentError(f"{names} are not all in one graph or body.")
+    return top_body(space, next(iter(bodies)), names[0]) if bodies else space.tops[0]
+
+
+def set_outputs(space: Workspace, tensors: list[int]) -> None:
+    body = _top_body_of(space, tensors)
+    if body == space.tops[0]:
+        known = dict(zip(space.draft.bodies[body].outputs, space.output_names, strict=True))
+        space.output_names = [known.get(t) or space.draft.tensor_names[t] for t in tensors]
+    space.set_results(body, tensors)
+
+
+def order_inputs(space: Workspace, tensors: list[int]) -> None:
+    body = space.draft.bodies[_top_body_of(space, tensors)]
+    if others := set(tensors) - set(body.inputs):
+        name = space.tensor_name(min(others))
+        raise InvalidArgumentError(f"{name!r} is not one of the graph inputs. See make_input.")
+    body.inputs = list(dict.fromkeys([*tensors, *body.inputs]))
+
+
+def make_input(space: Workspace, dialect: Dialect, tensor: int, found: TensorType) -> int:
+    """Returns the new node. The tensor's maker goes, unless another of its outputs is used."""
+    maker, body = space.makers[tensor], _top_body_of(space, [tensor])
+    if not any(space.is_used(other) for other in space.outputs[maker] if other != tensor):
+        space.remove(maker)
+    new = space.makers[_cut(space, dialect, tensor, body, found)]
+    if maker in space.removed:
+        space.move_controls(maker, new)
+    return new
+
+
+def _cut(space: Workspace, dialect: Dialect, tensor: int, body: int, found: TensorType) -> int:
     """Puts an input in a tensor's place. If its maker is removed by then, it takes that name."""
     maker, names = space.makers[tensor], space.draft.tensor_names
     slot = space.outputs[maker].index(tensor)
@@ -46,12 +76,21 @@ def cut(space: Workspace, dialect: Dialect, tensor: int, body: int, found: Tenso
     if names[tensor]:  # it is fed by the name that the tensor had
         names[new], names[tensor] = names[tensor], ""
     space.sources[space.makers[new]].append(maker)
-    move_uses(space, tensor, new)
+    space.move_uses(tensor, new)
     return new
+
+
+def live_body(space: Workspace, scope: str) -> int:
+    for number, prefix in enumerate(space.body_prefixes):
+        if prefix == scope and space.is_live(number):
+            return number
+    raise InvalidArgumentError(f"{scope!r} is not a graph or a body such as 'If/then_branch'.")
 
 
 def isolate(space: Workspace, dialect: Dialect, number: int) -> dict[int, int]:
     """Returns the input made for each captured tensor. A body's nodes keep their names."""
+    if space.tops == [number]:
+        return {}
     draft, body = space.draft, space.draft.bodies[number]
     inside = set(space.nodes_within([number]))
     used = [t for node in sorted(inside) for t in space.operands[node] if t >= 0]
@@ -73,7 +112,7 @@ def isolate(space: Workspace, dialect: Dialect, number: int) -> dict[int, int]:
     space.tops = [number]
     space.output_names = [draft.tensor_names[tensor] for tensor in body.outputs]
     return {
-        tensor: cut(space, dialect, tensor, number, draft.tensor_types[tensor])
+        tensor: _cut(space, dialect, tensor, number, draft.tensor_types[tensor])
         for tensor in captured
         if space.makers[tensor] not in stored
     }

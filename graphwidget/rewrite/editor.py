@@ -14,9 +14,11 @@ from graphwidget.formats.loading import collector_paused
 from graphwidget.graph.draft import ABSENT, KIND_NAMES, Kind
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
+from graphwidget.graph.naming import listed
 from graphwidget.graph.node import Node
 from graphwidget.graph.tensor_type import UNKNOWN, TensorType, checked_shape, dtype_name
 from graphwidget.rewrite import boundaries, redefinition
+from graphwidget.rewrite.copying import copy_node
 from graphwidget.rewrite.dialects import dialect_of
 from graphwidget.rewrite.finishing import finish
 from graphwidget.rewrite.naming import make_optimized_node_name, without_clash_marks
@@ -56,7 +58,7 @@ class GraphEditor:
         self._unique = itertools.count()
 
     def __contains__(self, name: object) -> bool:
-        return name in self._space.index
+        return isinstance(name, str) and name in self._space.index
 
     def node(self, name: str | Node) -> EditedNode:
         space, node = self._space, self._refs.node(name)
@@ -72,10 +74,7 @@ class GraphEditor:
 
     def is_used(self, tensor: str) -> bool:
         """Whether a node reads the tensor, or a graph or body returns it."""
-        return self._is_used(self._refs.tensor(tensor))
-
-    def _is_used(self, tensor: int) -> bool:
-        return bool(self._space.readers(tensor) or self._space.returning(tensor))
+        return self._space.is_used(self._refs.tensor(tensor))
 
     def optimized_name(self, node: str | Node, *others: str | Node) -> str:
         """A free name in `node`'s scope; a node added under it has these nodes as its origin."""
@@ -95,7 +94,7 @@ class GraphEditor:
     def add_copy_node(self, name: str, node: str | Node) -> str:
         """Adds a node with everything of `node` but its name and its users."""
         space, source, body = self._space, self._refs.node(node), self._refs.body_for(name)
-        new = space.copy_node(name, body, source)
+        new = copy_node(space, name, body, source)
         if space.draft.kinds[new] == Kind.INPUT:
             space.draft.bodies[body].inputs += space.outputs[new]
         return self._added(new)
@@ -121,29 +120,24 @@ class GraphEditor:
         (dtype, shape) for each; it is needed only where the op's definition does not tell.
         """
         space, body = self._space, self._refs.body_for(name)
-        refs = [inputs] if isinstance(inputs, str) else list(inputs)
-        controls = [ref for ref in refs if ref and self._is_control(ref)]
-        sources = [self._refs.node(ref[1:]) for ref in controls]
-        tensors = [self._operand(ref) for ref in refs if ref not in controls]
+        refs = listed(inputs)
+        sources = [self._refs.control(ref) for ref in refs if self._is_control(ref)]
+        tensors = [self._operand(ref) for ref in refs if not self._is_control(ref)]
         attrs = redefinition.plain_attrs(self._dialect, op, {} if attrs is None else attrs)
         facts = redefinition.describe(space, self._dialect, op, attrs, tensors)
-        declared = None if outputs is None else redefinition.output_types(outputs)
+        if outputs is not None:
+            facts = facts._replace(outputs=redefinition.output_types(outputs), most_outputs=0)
 
         node = space.add_node(name, body, op)
         for slot, tensor in enumerate(tensors):
             space.connect(node, slot, tensor)
         space.controls[node] = sources
         space.change(node, attrs=attrs)
-        redefinition.define(
-            space,
-            self._dialect,
-            node,
-            facts._replace(outputs=facts.outputs if declared is None else declared),
-        )
-        self._refs.most_outputs[node] = facts.most_outputs if declared is None else 0
+        redefinition.define(space, self._dialect, node, facts)
+        self._refs.most_outputs[node] = facts.most_outputs
         return self._added(node)
 
-    def _is_control(self, ref: str) -> bool:
+    def _is_control(self, ref: object) -> bool:
         """ONNX has no control inputs, so there `^a` gets the error for a tensor."""
         marked = isinstance(ref, str) and ref.startswith("^") and ref not in self
         return marked and not self._dialect.is_dataflow
@@ -158,17 +152,9 @@ class GraphEditor:
 
     def add_input(self, name: str, dtype: Any, shape: Any) -> str:
         found = TensorType(dtype_name(dtype), checked_shape(shape))
-        body = self._top(self._refs.body_for(name), name)
+        body = boundaries.top_body(self._space, self._refs.body_for(name), name)
         tensor = boundaries.add_input(self._space, self._dialect, name, body, found)
         return self._added(self._space.makers[tensor])
-
-    def _top(self, body: int, name: str) -> int:
-        if body not in self._space.tops:
-            raise InvalidArgumentError(
-                f"{name!r} is inside {self._space.body_prefixes[body]!r}, and only a top-level "
-                "graph's inputs and outputs can change. Use extract_subgraph, or isolate the body."
-            )
-        return body
 
     def set_op(self, node: str | Node, op: str) -> None:
         """Attributes stay; remove those that the new op lacks with `set_attr(node, key, None)`."""
@@ -196,7 +182,7 @@ class GraphEditor:
         space.retyped.add(found)
 
     def set_control_inputs(self, node: str | Node, sources: Iterable[str]) -> None:
-        nodes = [self._refs.node(name.removeprefix("^")) for name in _names(sources)]
+        nodes = [self._refs.control(ref) for ref in listed(sources)]
         if nodes and self._dialect.is_dataflow:
             raise InvalidArgumentError("ONNX has no control inputs; connect a tensor instead.")
         self._space.controls[self._refs.node(node)] = nodes
@@ -220,7 +206,7 @@ class GraphEditor:
         maker = space.makers[after]
         owners = [space.draft.bodies[body].owner for body in space.returning(before)]
         spared = space.added_ancestry(maker, [*space.readers(before), *owners])
-        boundaries.move_uses(space, before, after, spared)
+        space.move_uses(before, after, spared)
         if space.is_added(maker):
             if not space.sources[maker]:
                 space.sources[maker].append(space.makers[before])
@@ -229,9 +215,7 @@ class GraphEditor:
 
     def remove(self, node: str | Node) -> None:
         """By the time of `finish`, nothing may use it."""
-        found = self._refs.node(node)
-        self._space.drop_bodies(found)
-        self._space.discard([found])
+        self._space.remove(self._refs.node(node))
 
     def make_input(self, tensor: str, *, dtype: Any = None, shape: Any = None) -> str:
         """Puts a graph input in a tensor's place, and removes its maker if nothing else needs it.
@@ -239,42 +223,18 @@ class GraphEditor:
         Returns the input's name. In a saved ONNX model it is fed by the tensor's own name.
         """
         space, found = self._space, self._refs.tensor(tensor)
-        maker, known = space.makers[found], space.draft.tensor_types[found]
-        body = self._top(space.draft.node_bodies[maker], tensor)
+        known = space.draft.tensor_types[found]
         wanted = TensorType(
             dtype_name(dtype) or known.dtype, known.shape if shape is None else checked_shape(shape)
         )
-        if not any(self._is_used(other) for other in space.outputs[maker] if other != found):
-            self.remove(space.names[maker])
-        new = space.makers[boundaries.cut(space, self._dialect, found, body, wanted)]
-        if maker in space.removed:
-            space.move_controls(maker, new)
-        return space.names[new]
+        return space.names[boundaries.make_input(space, self._dialect, found, wanted)]
 
     def set_outputs(self, tensors: Iterable[str]) -> None:
-        space, refs = self._space, _names(tensors)
-        found = list(dict.fromkeys(map(self._refs.tensor, refs)))
-        body = self._one_top(found, refs)
-        if body == space.tops[0]:
-            known = dict(zip(space.draft.bodies[body].outputs, space.output_names, strict=True))
-            space.output_names = [known.get(t) or space.draft.tensor_names[t] for t in found]
-        space.set_results(body, found)
+        boundaries.set_outputs(self._space, self._refs.distinct_tensors(tensors))
 
     def order_inputs(self, tensors: Iterable[str]) -> None:
         """Puts these graph inputs first, in this order."""
-        refs = _names(tensors)
-        found = list(map(self._refs.tensor, refs))
-        body = self._space.draft.bodies[self._one_top(found, refs)]
-        if not set(found) <= set(body.inputs):
-            raise InvalidArgumentError(f"Not all of {refs} are graph inputs. See make_input.")
-        body.inputs = list(dict.fromkeys([*found, *body.inputs]))
-
-    def _one_top(self, tensors: list[int], refs: list[str]) -> int:
-        space = self._space
-        bodies = {space.draft.node_bodies[space.makers[tensor]] for tensor in tensors}
-        if len(bodies) > 1:
-            raise InvalidArgumentError(f"{refs} are not all in one graph or body.")
-        return self._top(bodies.pop(), refs[0]) if bodies else space.tops[0]
+        boundaries.order_inputs(self._space, self._refs.distinct_tensors(tensors))
 
     def isolate(self, scope: str) -> dict[str, str]:
         """Makes one body the whole graph, with the weights and constants that it captured.
@@ -282,19 +242,10 @@ class GraphEditor:
         Other captured tensors become inputs; the result gives the input's name for each.
         """
         space = self._space
-        bodies = [n for n, prefix in enumerate(space.body_prefixes) if prefix == scope]
-        if not (bodies := list(filter(space.is_live, bodies))):
-            raise InvalidArgumentError(
-                f"{scope!r} is not a graph or a body such as 'If/then_branch'."
-            )
-        made = {} if space.tops == bodies else boundaries.isolate(space, self._dialect, bodies[0])
+        made = boundaries.isolate(space, self._dialect, boundaries.live_body(space, scope))
         return {space.tensor_name(old): space.names[space.makers[new]] for old, new in made.items()}
 
     def finish(self) -> Graph:
         """Raises InvalidArgumentError for a dangling input or a new cycle; editing may go on."""
         with collector_paused():
             return Graph(finish(self._space, self._dialect))
-
-
-def _names(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

@@ -8,6 +8,7 @@ from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
+from graphwidget.graph.naming import listed
 from graphwidget.rewrite.reachability import needed_nodes
 from graphwidget.rewrite.validation import check_is_graph
 
@@ -22,7 +23,7 @@ def extract_subgraph(
     """
     check_is_graph(graph)
     columns = graph.columns
-    starts, ends = _listed(inputs), _listed(graph.outputs if outputs is None else outputs)
+    starts, ends = listed(inputs), listed(graph.outputs if outputs is None else outputs)
     body, start_ids, end_ids = _resolve(graph, starts, ends)
     outside = set(_enclosing(columns, body)[1:])
     makers, homes = columns.tensor_node.tolist(), columns.node_body.tolist()
@@ -60,10 +61,6 @@ def extract_subgraph(
             editor.remove(name)
     editor.order_inputs(map(made.__getitem__, start_ids))
     return editor.finish()
-
-
-def _listed(refs: Iterable[str]) -> list[str]:
-    return [refs] if isinstance(refs, str) else list(refs)
 
 
 def _enclosing(columns: Columns, body: int) -> list[int]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from graphwidget.graph.edited_details import Provenance
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
-from graphwidget.graph.naming import last_segment
+from graphwidget.graph.naming import last_segment, listed
 
 
 def parse_node_scope_and_name(name: str) -> tuple[str, str]:
@@ -27,7 +27,7 @@ def make_optimized_node_name(
             "For an editor, give them to graph.edit(sub_scope=..., prefix=...)."
         )
     scope, leaf = parse_node_scope_and_name(name)
-    extras = map(last_segment, [others] if isinstance(others, str) else others)
+    extras = map(last_segment, listed(others))
     leaf = "_".join([prefix, leaf, *extras] if prefix else [leaf, *extras])
     return "/".join(filter(None, (scope, sub_scope, leaf)))
 

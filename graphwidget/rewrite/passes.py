@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
+from graphwidget.graph.naming import listed
 from graphwidget.graph.node import Node
 from graphwidget.rewrite.editor import GraphEditor
 from graphwidget.rewrite.equivalence import Signatures
@@ -44,7 +45,7 @@ def _move_control_users(
 
 def _matched(graph: Graph, patterns: Iterable[str]) -> list[int]:
     nodes = []
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+    for pattern in listed(patterns):
         if not (covered := graph.lookup.matching(pattern).nonzero()[0].tolist()):
             raise graph.lookup.miss(pattern)
         nodes += covered

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from graphwidget.graph import limits
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.tensor_type import (
     UNKNOWN,
     TensorType,
+    checked_array,
     checked_shape,
     dtype_name,
     numpy_dtype,
@@ -32,7 +34,7 @@ _VALUE_ATTRS: dict[str, Any] = {
 
 def as_array(value: Any) -> NDArray[Any]:
     """Python's floats become float32, as in the frameworks; float64 would not mix with a model."""
-    array = np.asarray(value)
+    array = checked_array(value)
     untyped = array.dtype == np.float64 and not hasattr(value, "dtype")
     return array.astype(np.float32) if untyped else array
 
@@ -46,10 +48,14 @@ def plain_attrs(dialect: Dialect, op: str, attrs: Mapping[str, Any]) -> dict[str
     return dialect.typed_attrs(op, found) if isinstance(op, str) else found
 
 
-def _plain(key: str, value: Any) -> Any:
-    """An attribute as the graph keeps it, apart from the caller's object."""
+def _check_key(key: object) -> None:
     if not isinstance(key, str) or not key:
         raise InvalidArgumentError(f"An attribute's name is a str that is not empty; got {key!r}.")
+
+
+def _plain(key: str, value: Any) -> Any:
+    """An attribute as the graph keeps it, apart from the caller's object."""
+    _check_key(key)
     if type(value).__name__ == "TensorProto" and hasattr(value, "data_location"):
         from onnx import numpy_helper
 
@@ -59,6 +65,7 @@ def _plain(key: str, value: Any) -> Any:
 
 def output_types(outputs: int | Iterable[tuple[Any, Any]]) -> list[TensorType]:
     if isinstance(outputs, int) and outputs >= 0:
+        limits.check_limit("The number of tensors", outputs, limits.MAX_TENSORS)
         return [UNKNOWN] * outputs
     try:
         pairs = [(dtype, shape) for dtype, shape in outputs]  # type: ignore[union-attr]
@@ -97,6 +104,7 @@ def define(space: Workspace, dialect: Dialect, node: int, facts: OpFacts) -> Non
 
 def set_attr(space: Workspace, dialect: Dialect, node: int, key: str, value: Any) -> None:
     """On a function call, the nodes inside that refer to the attribute follow."""
+    _check_key(key)
     pending = [(node, key, value)]
     while pending:
         node, key, value = pending.pop()
@@ -142,7 +150,7 @@ def set_value(space: Workspace, dialect: Dialect, node: int, value: ArrayLike) -
             "weight or a constant, or use add_constant and replace_uses."
         )
     dtype = numpy_dtype(draft.tensor_types[space.outputs[node][0]].dtype)
-    array = np.array(value, dtype=None if hasattr(value, "dtype") else dtype)
+    array = checked_array(value, None if hasattr(value, "dtype") else dtype)
     if draft.kinds[node] == Kind.CONSTANT and type(dialect) is not Dialect:
         set_attr(space, dialect, node, "value", array)
     else:

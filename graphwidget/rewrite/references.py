@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Iterable
 from functools import cached_property
 
 from graphwidget.graph.errors import InvalidArgumentError, NodeExistsError, NodeNotInGraphError
-from graphwidget.graph.lookup import Lookup
-from graphwidget.graph.naming import tidy_path
+from graphwidget.graph.lookup import PORT, Lookup
+from graphwidget.graph.naming import listed, tidy_path
 from graphwidget.graph.node import Node
 from graphwidget.graph.tensor_type import UNKNOWN
 from graphwidget.rewrite.workspace import Workspace
-
-_PORT = re.compile(r"(.+):([0-9]{1,18})", re.DOTALL)
 
 
 class References:
@@ -27,11 +25,15 @@ class References:
         if isinstance(name, str):
             if name in index:
                 return index[name]
-            if (port := _PORT.fullmatch(name)) and port[1] in index:
+            if (port := PORT.fullmatch(name)) and port[1] in index:
                 if port[2] != "0":  # `a:0` means `a` even if it has no outputs
                     self._output(index[port[1]], int(port[2]))
                 return index[port[1]]
         return self._present(self._lookup.node(name), name)
+
+    def control(self, ref: str | Node) -> int:
+        """The node of a control input, written with or without its `^`."""
+        return self.node(ref.removeprefix("^") if isinstance(ref, str) else ref)
 
     def _present(self, node: int, ref: str) -> int:
         if node in self._space.removed:
@@ -43,7 +45,7 @@ class References:
     def tensor(self, ref: str) -> int:
         space = self._space
         if isinstance(ref, str):
-            port = _PORT.fullmatch(ref)
+            port = PORT.fullmatch(ref)
             if port and port[1] in space.index:
                 return self._output(space.index[port[1]], int(port[2]))
             if ref in space.index:
@@ -51,6 +53,9 @@ class References:
         tensor = self._lookup.tensor(ref)
         self._present(space.makers[tensor], ref)
         return tensor
+
+    def distinct_tensors(self, refs: Iterable[str]) -> list[int]:
+        return list(dict.fromkeys(map(self.tensor, listed(refs))))
 
     def _output(self, node: int, slot: int) -> int:
         space = self._space
@@ -86,7 +91,7 @@ class References:
             raise InvalidArgumentError(
                 f"{name!r} cannot name a node. Give a path such as 'block/Add', with no empty part."
             )
-        port = _PORT.fullmatch(name)
+        port = PORT.fullmatch(name)
         if name.startswith("^") or (port and port[1] in space.index):
             raise InvalidArgumentError(
                 f"{name!r} cannot name a node: it would be read as a control input or as another "

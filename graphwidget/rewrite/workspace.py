@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -45,11 +45,12 @@ class Workspace:
         self.body_prefixes = [columns.hierarchy.names[scope] for scope in columns.body_scope]
         self.members: dict[int, list[int]] = defaultdict(list)
         self.owned: dict[int, list[int]] = defaultdict(list)
-        self.returners: dict[int, set[int]] = defaultdict(set)  # tensor to bodies; may be stale
+        # By tensor: (body, position among its outputs); may be stale.
+        self._results: dict[int, set[tuple[int, int]]] = defaultdict(set)
         for node, body in enumerate(self.draft.node_bodies):
             self.members[body].append(node)
         for number in range(len(columns.bodies)):
-            self._register_body(number)
+            self.register_body(number)
         edited = self.provenance.edited
         results = self.draft.bodies[self.tops[0]].outputs
         self.output_names = list(
@@ -58,11 +59,10 @@ class Workspace:
         self._later_readers: dict[int, list[int]] = defaultdict(list)
         self._slots: dict[int, dict[int, set[int]]] = {}  # by wide node and tensor; may be stale
 
-    def _register_body(self, number: int) -> None:
+    def register_body(self, number: int) -> None:
         body = self.draft.bodies[number]
         self.owned[body.owner].append(number)
-        for tensor in body.outputs:
-            self.returners[tensor].add(number)
+        self.set_results(number, body.outputs)
 
     def is_added(self, node: int) -> bool:
         return node >= len(self.columns)
@@ -141,9 +141,17 @@ class Workspace:
 
     def returning(self, tensor: int) -> list[int]:
         """The bodies that have the tensor as an output."""
-        bodies = self.draft.bodies
-        found = (number for number in self.returners.get(tensor, ()) if self.is_live(number))
-        return [number for number in found if tensor in bodies[number].outputs]
+        return [body for body, _ in self._places_returning(tensor)]
+
+    def _places_returning(self, tensor: int) -> list[tuple[int, int]]:
+        return [
+            (body, place)
+            for body, place in self._results.get(tensor, ())
+            if self.is_live(body) and self.draft.bodies[body].outputs[place : place + 1] == [tensor]
+        ]
+
+    def is_used(self, tensor: int) -> bool:
+        return bool(self.readers(tensor) or self.returning(tensor))
 
     def is_live(self, body: int) -> bool:
         owner = self.draft.bodies[body].owner
@@ -153,8 +161,8 @@ class Workspace:
 
     def set_results(self, body: int, tensors: Sequence[int]) -> None:
         self.draft.bodies[body].outputs = list(tensors)
-        for tensor in tensors:
-            self.returners[tensor].add(body)
+        for place, tensor in enumerate(tensors):
+            self._results[tensor].add((body, place))
 
     def bodies_within(self, bodies: Sequence[int]) -> list[int]:
         """These and the bodies nested in them, outer ones first."""
@@ -183,57 +191,12 @@ class Workspace:
                 self.removed.add(node)
                 del self.index[self.names[node]]
 
+    def remove(self, node: int) -> None:
+        self.drop_bodies(node)
+        self.discard([node])
+
     def drop_bodies(self, owner: int) -> None:
         self.discard(self.nodes_within(self.owned.pop(owner, [])))
-
-    def copy_node(self, name: str, body: int, source: int) -> int:
-        """With all that is in its bodies."""
-        draft = self.draft
-        nodes, tensors = {source: self._copy_one(name, body, source)}, {}
-        bodies = []
-        for old in self.bodies_within(self.owned.get(source, [])):
-            original = draft.bodies[old]
-            number = len(draft.bodies)
-            draft.bodies.append(dataclasses.replace(original, owner=nodes[original.owner]))
-            self.body_bases.append(self.body_bases[old])
-            self.body_prefixes.append(name + self.body_prefixes[old][len(self.names[source]) :])
-            bodies.append(number)
-            for node in self.live_members(old):
-                inner = f"{self.body_prefixes[number]}/{draft.paths[node]}"
-                nodes[node] = self._copy_one(inner, number, node)
-                draft.full_names[nodes[node]] = draft.full_names[node]
-                for old_tensor, new in zip(
-                    self.outputs[node], self.outputs[nodes[node]], strict=True
-                ):
-                    tensors[old_tensor] = new
-                    draft.tensor_names[new] = draft.tensor_names[old_tensor]
-        for old, new in nodes.items():
-            for slot, tensor in enumerate(self.operands[old]):
-                self.connect(new, slot, tensors.get(tensor, tensor))
-            self.controls[new] = [nodes.get(other, other) for other in self.controls[old]]
-        for number in bodies:
-            copied = draft.bodies[number]
-            copied.inputs = [tensors.get(tensor, tensor) for tensor in copied.inputs]
-            copied.outputs = [tensors.get(tensor, tensor) for tensor in copied.outputs]
-            copied.arguments = [(outer, tensors.get(t, t)) for outer, t in copied.arguments]
-            self._register_body(number)
-        return nodes[source]
-
-    def _copy_one(self, name: str, body: int, source: int) -> int:
-        draft = self.draft
-        node = self.add_node(name, body, draft.ops[source], draft.kinds[source])
-        self.node_bases[node] = self.node_bases[source]
-        self.edits[node] = dataclasses.replace(self.edit_of(source), added=True, origin=())
-        self.sources[node].append(source)
-        for column in (draft.devices, draft.locations):
-            if source in column:
-                column[node] = column[source]
-        # An ONNX input or weight has no name but its tensor's.
-        is_leaf = draft.kinds[source] in (Kind.INPUT, Kind.PARAMETER)
-        for tensor in self.outputs[source]:
-            own = name if is_leaf and draft.tensor_names[tensor] else ""
-            self.add_output(node, draft.tensor_types[tensor], own, self.tensor_bases[tensor])
-        return node
 
     def added_ancestry(self, node: int, among: Iterable[int]) -> set[int]:
         """The node, the added nodes that lead to it, and all that is in their bodies.
@@ -251,6 +214,17 @@ class Workspace:
             unsettled -= reached
             pending += reached
         return found
+
+    def move_uses(self, old: int, new: int, spared: Container[int] = ()) -> None:
+        for reader in self.readers(old):
+            if reader not in spared:
+                for slot in self.slots_reading(reader, old):
+                    self.connect(reader, slot, new)
+        for number, place in self._places_returning(old):
+            body = self.draft.bodies[number]
+            if body.owner not in spared:
+                body.outputs[place] = new
+                self._results[new].add((number, place))
 
     def move_controls(self, old: int, new: int) -> None:
         for sources in filter(None, self.controls):

@@ -196,3 +196,10 @@ def test_the_node_that_marks_an_ascend_graph_s_outputs_is_not_dead():
     builder.add("x", "Data", kind="input")
     builder.add("end", "NetOutput", ["x"], outputs=())
     assert "end" in rewrite.remove_dead_nodes(builder.build(["x"]))
+
+
+@pytest.mark.parametrize("value", [[[1], [1, 2]], "text", {"a": 1}], ids=str)
+def test_data_that_is_no_array_of_the_weights_dtype_is_refused(value):
+    editor = gw.load(gw.examples.transformer(1)).edit()
+    with pytest.raises(gw.InvalidArgumentError, match="not an array of float32"):
+        editor.set_value("head/decoder/bias", value)
