@@ -31,6 +31,10 @@ _BUILT_IN: dict[str, Rule] = {
 _registered: dict[str, Rule] = {}
 
 
+class RuleResultError(InvalidArgumentError):
+    """A registered rule returned something unusable, which is not the same as declining a shape."""
+
+
 def register_device(name: str, function: Rule) -> None:
     """Adds a device, or replaces one added earlier.
 
@@ -121,22 +125,24 @@ def apply_rule(device: str, shape: Shape | None, dtype: str | None, **options: A
     ):
         return DeviceShape(dtype, shape, None, device=device)
     found = rule(shape, dtype, **options)
-    if isinstance(found, str):
-        found = replace(parse_shape(found), basis="rule")
-    elif not isinstance(found, DeviceShape):
-        found = _from_dims(device, shape, dtype, found)
+    try:
+        if isinstance(found, str):
+            found = replace(parse_shape(found), basis="rule")
+        elif not isinstance(found, DeviceShape):
+            found = _from_dims(device, shape, dtype, found)
+    except InvalidArgumentError as error:
+        raise RuleResultError(
+            f"The rule for {device!r} returned {found!r}; expected the padded dimensions, "
+            f"XLA's text for the layout, or a DeviceShape. {error}"
+        ) from None
     return replace(
         found, device=device, resized=partial(apply_rule, device, dtype=dtype, **options)
     )
 
 
 def _from_dims(device: str, shape: Shape, dtype: str | None, result: Any) -> DeviceShape:
-    dims = checked_shape(result) if hasattr(result, "__iter__") else None
-    if dims is None:
-        raise InvalidArgumentError(
-            f"The rule for {device!r} returned {result!r}; expected the padded dimensions, "
-            "XLA's text for the layout, or a DeviceShape."
-        )
+    if (dims := checked_shape(result)) is None:
+        raise InvalidArgumentError("Check that it has a return statement.")
     blocks = [
         Block((axis,), size, padded, padded or 1, device)
         for axis, (size, padded) in enumerate(zip(shape, dims, strict=False))

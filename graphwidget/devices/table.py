@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphwidget.devices import ascend
+from graphwidget.devices.aliases import alias_mask
 from graphwidget.devices.ascend_reported import in_named_format, with_blocks
-from graphwidget.devices.registry import apply_rule, find_rule
+from graphwidget.devices.registry import RuleResultError, apply_rule, find_rule
 from graphwidget.devices.shape import DeviceShape
 from graphwidget.devices.sizes import bind, check_sizes
 from graphwidget.devices.strided import dense_shape, strided_shape
@@ -27,44 +28,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _CHANNELS_LAST_SOURCES = ("graphdef", "metagraph", "savedmodel", "tfevents", "tflite")
-# For formats that do not say which values own a buffer.
-_ALIASES = frozenset(
-    [
-        "Identity",
-        "IdentityN",
-        "StopGradient",
-        "PreventGradient",
-        "ReadVariableOp",
-        "Enter",
-        "Exit",
-        "NextIteration",
-        "Switch",
-        "Merge",
-        "Load",
-        "Depend",
-        "MakeTuple",
-        "TupleGetItem",
-        "Return",
-        "NetOutput",
-        "stop_gradient",
-    ]
-)
-# These are views of a dense array, but a copy where the layout pads.
-_RESHAPES = frozenset(
-    [
-        "Reshape",
-        "Squeeze",
-        "Unsqueeze",
-        "Flatten",
-        "ExpandDims",
-        "RESHAPE",
-        "SQUEEZE",
-        "EXPAND_DIMS",
-        "reshape",
-        "squeeze",
-        "expand_dims",
-    ]
-)
 
 
 class _Said(NamedTuple):
@@ -121,7 +84,7 @@ def place_tensors(
     code_column, owns = np.array(codes, dtype=np.int64), np.array(stated, dtype=np.int8)
     if (owns < 0).any():
         dense = np.array([not found.blocks for found in shapes], dtype=bool)[code_column]
-        owns = np.where(owns < 0, ~_aliases(columns, tensors, dense), owns)
+        owns = np.where(owns < 0, ~alias_mask(columns, tensors, dense), owns)
     return Placement(tensors, code_column, shapes, owns > 0)
 
 
@@ -141,25 +104,6 @@ def _said(facts: Mapping[str, Any]) -> _Said:
         None if strides is None else tuple(strides),
         facts.get("origin_format"),
     )
-
-
-def _aliases(columns: Columns, tensors: Ints, dense: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    ops = columns.ops.codes[columns.tensor_node[tensors]]
-    passes = np.array([op in _ALIASES for op in columns.ops.texts], dtype=bool)[ops]
-    reshapes = np.array([op in _RESHAPES for op in columns.ops.texts], dtype=bool)[ops]
-    # A body's inputs are its caller's operands, and the caller's outputs are the body's results.
-    handed = np.zeros(columns.tensor_count, dtype=bool)
-    for body in columns.bodies:
-        if body.owner >= 0:
-            handed[body.inputs] = True
-            outputs = columns.outputs(body.owner)
-            slots = body.result_slots or range(len(outputs))
-            for result, slot in zip(body.outputs, slots, strict=False):
-                if 0 <= slot < len(outputs):
-                    same = columns.type_code[result] == columns.type_code[outputs[slot]]
-                    handed[outputs[slot]] |= same
-    aliases: NDArray[np.bool_] = passes | (reshapes & dense) | handed[tensors]
-    return aliases
 
 
 def _family(device: str | None) -> str:
@@ -191,6 +135,8 @@ def _place(
     if device is not None:
         try:
             return apply_rule(device, found.shape, found.dtype, **options)
+        except RuleResultError:
+            raise
         except InvalidArgumentError:  # the format does not cover this rank or dtype
             pass
     return replace(dense_shape(found.shape, found.dtype), device=device or said.device)

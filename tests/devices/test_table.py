@@ -138,3 +138,13 @@ def test_tensorflow_keeps_its_channels_last_under_an_ascend_rule():
     """)
     assert graph.device_shapes("ascend:NC1HWC0").iloc[0]["device_dims"] == (2, 2, 5, 7, 16)
     assert graph.device_shapes("ascend:FRACTAL_Z").iloc[0]["device_dims"] == (10, 2, 16, 16)
+
+
+@pytest.mark.parametrize("result", [None, 64, "f32[oops]"])
+def test_a_rule_that_returns_nonsense_is_an_error_and_not_a_logical_shape(result, monkeypatch):
+    monkeypatch.setattr("graphwidget.devices.registry._registered", {})
+    gw.register_device("broken", lambda shape, dtype: result)
+    builder = gw.GraphBuilder("g")
+    builder.add("x", "Data", outputs=[("float32", (3, 5))])
+    with pytest.raises(gw.InvalidArgumentError, match="'broken' returned"):
+        builder.build().device_shapes("broken")

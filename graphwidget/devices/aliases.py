@@ -1,0 +1,40 @@
+"""Which tensors own no buffer, for formats that do not say."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphwidget.graph.adjacency import Ints
+from graphwidget.graph.columns import Columns
+
+_ALIASES = frozenset(
+    {"Identity", "IdentityN", "StopGradient", "stop_gradient", "PreventGradient", "ReadVariableOp"}
+    | {"Enter", "Exit", "NextIteration", "Switch", "Merge"}
+    | {"Load", "Depend", "MakeTuple", "TupleGetItem", "Return", "NetOutput"}
+)
+# These are views of a dense array, but a copy where the layout pads.
+_RESHAPES = frozenset(
+    {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "ExpandDims"}
+    | {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "reshape", "squeeze", "expand_dims"}
+)
+
+
+def alias_mask(columns: Columns, tensors: Ints, dense: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Which of the tensors share another's buffer. `dense` says which are stored unblocked."""
+    ops = columns.ops.codes[columns.tensor_node[tensors]]
+    passes = np.array([op in _ALIASES for op in columns.ops.texts], dtype=bool)[ops]
+    reshapes = np.array([op in _RESHAPES for op in columns.ops.texts], dtype=bool)[ops]
+    # A body's inputs are its caller's operands, and the caller's outputs are the body's results.
+    handed = np.zeros(columns.tensor_count, dtype=bool)
+    for body in columns.bodies:
+        if body.owner >= 0:
+            handed[body.inputs] = True
+            outputs = columns.outputs(body.owner)
+            slots = body.result_slots or range(len(outputs))
+            for result, slot in zip(body.outputs, slots, strict=False):
+                if 0 <= slot < len(outputs):
+                    same = columns.type_code[result] == columns.type_code[outputs[slot]]
+                    handed[outputs[slot]] |= same
+    aliases: NDArray[np.bool_] = passes | (reshapes & dense) | handed[tensors]
+    return aliases
