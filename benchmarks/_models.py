@@ -54,7 +54,14 @@ def _write(path: str, nodes: int, flat: bool) -> None:
     graph, counts, x = model.graph, {}, "x"
     hidden = helper.make_tensor_type_proto(TensorProto.FLOAT, ["batch", "seq", 4])
     scalar = helper.make_tensor_type_proto(TensorProto.FLOAT, [])
-    half = helper.make_attribute("value", helper.make_tensor("", TensorProto.FLOAT, [], [0.5]))
+    attributes = {
+        "Constant": [
+            helper.make_attribute("value", helper.make_tensor("", TensorProto.FLOAT, [], [0.5]))
+        ],
+        "ReduceMean": [helper.make_attribute("axes", [-1])],
+        "Softmax": [helper.make_attribute("axis", -1)],
+        "Transpose": [helper.make_attribute("perm", [0, 2, 1])],
+    }
     for name in ("x", "mask"):
         graph.input.add(name=name, type=hidden)
     for layer in range(nodes // len(_STEPS)):
@@ -72,11 +79,10 @@ def _write(path: str, nodes: int, flat: bool) -> None:
                 graph.initializer.add(name=named["W"], data_type=1, dims=dims, raw_data=data)
             inputs = [named.get(operand) or made[-int(operand)] for operand in operands]
             made.append(f"{name}_output_0")
-            attributes = [half] if op == "Constant" else []
             graph.node.add(
-                name=name, op_type=op, input=inputs, output=made[-1:], attribute=attributes
+                name=name, op_type=op, input=inputs, output=made[-1:], attribute=attributes.get(op)
             )
-            graph.value_info.add(name=made[-1], type=scalar if attributes else hidden)
+            graph.value_info.add(name=made[-1], type=scalar if op == "Constant" else hidden)
         x = made[-1]
     graph.output.append(graph.value_info.pop())
     Path(path).write_bytes(model.SerializeToString())

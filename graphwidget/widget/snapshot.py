@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from graphwidget.widget import wire
@@ -30,7 +31,8 @@ EXPORT = Budget(whole=50_000, items=50_000, details=50_000, name_characters=40_0
 def choose_scopes(picture: Picture, first: Iterable[str], budget: Budget) -> list[int]:
     """The root and the given scopes, then breadth first, one of each kind before its repeats."""
     hierarchy, names = picture.hierarchy, picture.columns.names
-    if len(names) <= budget.whole and sum(map(len, names)) <= budget.name_characters:
+    all_names = chain(names, hierarchy.names)
+    if len(names) <= budget.whole and sum(map(len, all_names)) <= budget.name_characters:
         return list(range(len(hierarchy)))
     wanted = {0: None}
     for name in first:

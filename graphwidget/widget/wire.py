@@ -35,7 +35,7 @@ class Reply:
 
 
 def pack(data: Any) -> str:
-    """Deflated JSON. Compression is also what shares the structure of identical scopes."""
+    """Deflated JSON, in which identical scopes take little room."""
     text = json.dumps(data, separators=(",", ":"), allow_nan=False, check_circular=False)
     return base64.b64encode(zlib.compress(text.encode(), 1)).decode()
 

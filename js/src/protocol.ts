@@ -37,6 +37,8 @@ export interface ScopeItem {
   op?: string;
   /** The module's class. */
   label?: string;
+  /** Its main parts, if it holds much of the model. */
+  parts?: string[];
   /** It stands for a run of identical scopes: first, last, count. */
   span?: [string, string, number];
   ofNamedScopes?: boolean;

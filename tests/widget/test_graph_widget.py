@@ -131,6 +131,13 @@ def test_a_large_graph_sends_only_its_first_pages():
     assert sum(len(page["items"]) for page in pages) < 2 * snapshot.NOTEBOOK.items
 
 
+def test_long_scope_names_count_against_what_is_sent():
+    b = gw.GraphBuilder("g")
+    b.add("/".join(["a" * 20] * 1_000), "Relu")
+    names = unpack(gw.show(b.build())._snapshot)["pages"]["names"]
+    assert sum(map(len, names)) < 1.1 * snapshot.NOTEBOOK.name_characters
+
+
 def test_where_no_script_runs_a_summary_shows_with_markup_as_text():
     b = gw.GraphBuilder("<b>net</b>")
     b.add("x", "Data", kind="input")

@@ -73,6 +73,28 @@ def test_many_tensors_between_two_scopes_are_bundled_and_counted():
     assert sum(1 + wire.get("more", 0) for wire in wires) == 2_000
 
 
+def test_a_tuple_that_is_only_waited_for_is_bookkeeping():
+    b = gw.GraphBuilder("g")
+    b.add("x", "Relu", [b.add("input", "Data", kind="input")])
+    b.add("passed_on", "MakeTuple", ["x"])
+    b.add("awaited", "MakeTuple", ["x"])
+    page = page_of(Picture(b.build([b.add("y", "Depend", ["passed_on", "awaited"])])), 0)
+    assert {item["name"]: item["role"] for item in page["items"] if "role" in item} == {
+        "awaited": "bookkeeping"
+    }
+
+
+def test_a_large_scope_names_its_main_parts():
+    b = gw.GraphBuilder("g")
+    last = b.add("x", "Data", kind="input")
+    sizes = {"body/stem": 30, "body/tiny": 2, "body/block.0": 90, "body/block.1": 90, "head/a": 9}
+    for scope, ops in sizes.items():
+        for number in range(ops):
+            last = b.add(f"{scope}/relu{number}", "Relu", [last])
+    items = page_of(Picture(b.build([last])), 0)["items"]
+    assert [item.get("parts") for item in items] == [None, ["stem", "block", "…"], None]
+
+
 def test_the_first_screen_opens_wrappers_but_no_stack():
     assert first_expanded(Picture(gw.load(gw.examples.transformer())), 0) == ["encoder"]
     assert first_expanded(Picture(layered_graph(8)), 0) == []
@@ -80,6 +102,19 @@ def test_the_first_screen_opens_wrappers_but_no_stack():
     for name in ["model/body/a/x", "model/body/a/y", "model/body/z"]:
         b.add(name, "Relu", ["model/body/z"])
     assert first_expanded(Picture(b.build()), 0)[:2] == ["model", "model/body"]
+
+
+def test_the_first_screen_does_not_single_out_one_stage_of_several():
+    def first_screen(*scopes):
+        b = gw.GraphBuilder("g")
+        last = b.add("x", "Data", kind="input")
+        for scope, ops in zip(scopes, (4, 6, 5), strict=True):
+            for number in range(ops):
+                last = b.add(f"{scope}/relu{number}", "Relu", [last])
+        return first_expanded(Picture(b.build([last])), 0)
+
+    assert "body" in first_screen("stem", "body", "head")
+    assert first_screen("stage.0", "stage.1", "stage.2") == []
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from graphwidget.graph.adjacency import Adjacency, Ints, distinct, offsets_of
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.hierarchy import Hierarchy
+from graphwidget.widget.picture.roles import Role
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +47,10 @@ def _by_scope(keys: list[Ints], stride: int, scope_count: int) -> Adjacency:
 
 
 def find_borders(
-    columns: Columns,
-    hierarchy: Hierarchy,
-    shape_only: NDArray[np.bool_],
-    training: NDArray[np.bool_],
+    columns: Columns, hierarchy: Hierarchy, roles: Ints, training: NDArray[np.bool_]
 ) -> Borders:
-    """`shape_only` is per node, and `training` per scope."""
+    """`roles` is per node, and `training` per scope."""
+    shape_only = roles == Role.SHAPE
     producer = np.append(columns.tensor_node, np.arange(len(columns), dtype=np.int32))
     signals, readers = _reads(columns)
     start, end = hierarchy.interval
@@ -74,7 +73,12 @@ def find_borders(
             entering.append(keys)
             scopes, marks = parent[keys // stride], keys % stride
 
-    saved = training[hierarchy.home[readers]] & ~training[origin[signals]]
+    trains = training[hierarchy.home]
+    if trains.any():
+        serves_training = roles == Role.RELAY
+        serves_training[producer[signals[~trains[readers]]]] = False
+        trains |= serves_training
+    saved = trains[readers] & ~training[origin[signals]]
     climb(~saved)
     needed_up_to = escapes_to.copy()
     climb(saved)

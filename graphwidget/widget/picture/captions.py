@@ -12,9 +12,10 @@ from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import GraphError
 from graphwidget.graph.hierarchy import Hierarchy, ScopeKind
 from graphwidget.graph.naming import last_segment
+from graphwidget.graph.op_types import ops_among
 from graphwidget.graph.tensor_type import is_float, shape_text
 from graphwidget.widget.picture.families import FAMILIES, family_of
-from graphwidget.widget.picture.roles import Role, ops_among
+from graphwidget.widget.picture.roles import Role
 
 _VIEWS = "view unsafeview reshapealias detach alias"
 _SPELLED_OUT = 6  # elements

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from graphwidget.graph.op_types import plain_op
+
 _PATTERNS = {
     "quantise": r".*(quantizelinear|fakequant.*)|(de)?quantize(pertensor|perchannel|v2)?",
     "linear": r".*(matmul|gemm|attention).*|.*conv([123]d|olution|transpose|integer).*|.*conv"
@@ -25,11 +27,6 @@ _PATTERNS = {
 _MATCHERS = {family: re.compile(pattern).fullmatch for family, pattern in _PATTERNS.items()}
 
 FAMILIES = ("math", *_PATTERNS)
-
-
-def plain_op(op: str) -> str:
-    """An op type without its namespace, case or separators."""
-    return re.sub(r"[^a-z0-9]", "", re.split(r"::|[:.]", op[-100:])[-1].lower())
 
 
 def family_of(op: str) -> str:

@@ -21,9 +21,16 @@ _FEW_WIRES = 4
 _MOST_OPENED = 12
 
 
+def _stem(picture: Picture, scope: int) -> str:
+    return re.sub(r"[._@-]?\d+", "", last_segment(picture.hierarchy.names[scope]))
+
+
 def _boxes(picture: Picture, scope: int) -> tuple[int, int, list[int]]:
-    """About how many boxes of work a page draws, the nodes in its stacks, and its other scopes."""
-    drawn, hierarchy = picture.captions.drawn_counts, picture.hierarchy
+    """About how many boxes of work a page draws, the nodes in its stacks, and its other scopes.
+
+    js/src/picture/fold.ts has the exact rule, which also depends on the selection and colours.
+    """
+    drawn = picture.captions.drawn_counts
 
     def is_work(place: Place) -> bool:
         if place.scope >= 0:
@@ -33,8 +40,7 @@ def _boxes(picture: Picture, scope: int) -> tuple[int, int, list[int]]:
     def likeness(place: Place) -> object:
         if place.scope < 0:
             return place
-        stem = re.sub(r"[._@-]?\d+", "", last_segment(hierarchy.names[place.scope]))
-        return stem, int(picture.signatures[place.scope])
+        return _stem(picture, place.scope), int(picture.signatures[place.scope])
 
     runs = [list(run) for _, run in groupby(filter(is_work, picture.items(scope)), likeness)]
     alone = [run[0].scope for run in runs if len(run) == 1 and run[0].scope >= 0]
@@ -65,11 +71,22 @@ def first_expanded(picture: Picture, root: int) -> list[str]:
         needed = boxes <= _TOO_FEW or (not stacks and drawn[scope] > 0.8 * work)
         room = _COMFORTABLE * (2 if 2 * inner_stacks > drawn[scope] and not stacks else 1)
         fits = boxes + inner - 1 <= room and _wires_into(picture, scope) <= _FEW_WIRES
-        if needed or inner == 1 or fits:
+        if needed or inner == 1 or (fits and not _has_peer(picture, scope)):
             opened.append(hierarchy.names[scope])
             boxes, stacks = boxes + inner - 1, stacks + inner_stacks
             closed += nested
     return opened
+
+
+def _has_peer(picture: Picture, scope: int) -> bool:
+    """Opening one stage of several would suggest that it is special."""
+    hierarchy, drawn = picture.hierarchy, picture.captions.drawn_counts
+    return any(
+        other != scope
+        and 2 * drawn[other] >= drawn[scope]
+        and _stem(picture, other) == _stem(picture, scope)
+        for other in hierarchy.children[hierarchy.parent[scope]]
+    )
 
 
 def _wires_into(picture: Picture, scope: int) -> int:

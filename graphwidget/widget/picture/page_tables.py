@@ -22,6 +22,7 @@ from graphwidget.widget.columnar import (
     unless_none,
     unless_zero,
 )
+from graphwidget.widget.picture.outlines import outlines
 from graphwidget.widget.picture.pages import Items, Picture
 from graphwidget.widget.picture.roles import Role
 from graphwidget.widget.picture.wiring import Wiring, trace_wires
@@ -93,6 +94,7 @@ def _scope_table(picture: Picture, scopes: Ints) -> dict[str, Column]:
         "weight": unless_missing(weights, lambda code: shape_text(columns.types[code].shape)),
         "op": unless_missing(hierarchy.owner[scopes], columns.op),
         "label": unless_none(_labels(hierarchy, scopes)),
+        "parts": unless_none(outlines(picture, scopes)),
         "span": unless_none(spans),
         "ofNamedScopes": unless_none(
             [span and _spans_named(hierarchy, s) for s, span in zip(ids, spans, strict=True)]

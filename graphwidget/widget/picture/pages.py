@@ -13,7 +13,7 @@ from graphwidget.graph.listing import Listing
 from graphwidget.graph.lookup import Place
 from graphwidget.widget.picture.borders import find_borders
 from graphwidget.widget.picture.captions import Captions
-from graphwidget.widget.picture.roles import Role, node_roles, training_scopes
+from graphwidget.widget.picture.roles import node_roles, training_scopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Picture:
         self.signatures = scope_signatures(columns, hierarchy)
         self.training = training_scopes(hierarchy)
         self.trains = bool(self.training.any())
-        self.borders = find_borders(columns, hierarchy, self.roles == Role.SHAPE, self.training)
+        self.borders = find_borders(columns, hierarchy, self.roles, self.training)
         self.captions = Captions(columns, hierarchy, self.roles)
         several = len(columns.graph_names) > 1
         self.graph_scopes = dict.fromkeys(columns.graph_names if several else ())

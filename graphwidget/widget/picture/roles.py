@@ -13,7 +13,7 @@ from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.hierarchy import Hierarchy
 from graphwidget.graph.naming import last_segment
-from graphwidget.widget.picture.families import plain_op
+from graphwidget.graph.op_types import SHAPE_MATH, SHAPE_READERS, ops_among
 
 
 class Role(IntEnum):
@@ -25,11 +25,6 @@ class Role(IntEnum):
     BOOKKEEPING = 5  # orders side effects
 
 
-_SHAPE_READERS = "shape shapen size rank symsize symnumel tensorshape getdimensionsize"
-_SHAPE_MATH = """gather gatherv2 unsqueeze squeeze concat concatv2 pack unpack slice stridedslice
-    cast add addv2 sub mul div floordiv mod neg reshape equal where reduceprod prod identity
-    expanddims max min maximum minimum sqrt floor ceil constantofshape transpose split abs not
-    less greater reciprocal"""
 _PASSES_ON = """identity t transpose permute cast tocopy convert reshape view unsqueeze squeeze
     expanddims dequantizelinear dequantize quantizelinear readvariableop load detach bitcast"""
 _SPREADS = "broadcast broadcastindim constantofshape fill"
@@ -39,12 +34,6 @@ _PICKS = "tuplegetitem gettupleelement"
 _TRAINING = re.compile(r"gradients|optimizer(-.*)?", re.IGNORECASE)
 _LONGEST_CHAIN = 64
 _SMALL = 64  # elements; larger integer tensors are data
-
-
-def ops_among(columns: Columns, plain_names: str) -> NDArray[np.bool_]:
-    wanted = set(plain_names.split())
-    chosen = np.array([plain_op(op) in wanted for op in columns.ops.texts], dtype=bool)
-    return chosen[columns.ops.codes]
 
 
 def training_scopes(hierarchy: Hierarchy) -> NDArray[np.bool_]:
@@ -63,22 +52,32 @@ def node_roles(columns: Columns) -> Ints:
     results = [tensor for body in columns.bodies for tensor in body.outputs]
     foldable[columns.tensor_node[results]] = False
 
-    shape_math = ops_among(columns, _SHAPE_MATH) & _could_be_shapes(columns) & foldable
+    shape_math = ops_among(columns, SHAPE_MATH) & _could_be_shapes(columns) & foldable
     passes_on = ops_among(columns, f"{_PASSES_ON} {_SPREADS}") & foldable
     _spread(columns, roles, passes_on | shape_math, Role.DERIVED)
-    roles[ops_among(columns, _SHAPE_READERS) & foldable] = Role.SHAPE
+    roles[ops_among(columns, SHAPE_READERS) & foldable] = Role.SHAPE
     _spread(columns, roles, shape_math, Role.SHAPE)
     _mark_quantise_pairs(columns, roles, foldable)
     used = np.zeros(len(columns), dtype=bool)
     used[columns.tensor_node[columns.data_edges[0]]] = True
     free = foldable & used & (roles == Role.DRAWN)
     roles[ops_among(columns, _PICKS) & free] = Role.RELAY
-    # A tuple that only goes into another, or orders side effects, says nothing about the model.
-    tensors, readers = columns.data_edges
-    packs, orders = ops_among(columns, "maketuple"), ops_among(columns, "updatestate")
-    packs[columns.tensor_node[tensors[~(packs | orders)[readers]]]] = False
-    roles[(packs | orders) & free] = Role.BOOKKEEPING
+    roles[_orders_side_effects(columns) & free] = Role.BOOKKEEPING
     return roles
+
+
+def _orders_side_effects(columns: Columns) -> NDArray[np.bool_]:
+    """State updates, and tuples that only go into those, into tuples, or are only waited for."""
+    operands = columns.operands
+    packs, orders = ops_among(columns, "maketuple"), ops_among(columns, "updatestate")
+    if not packs.any():
+        return orders
+    readers = operands.rows()
+    is_first = np.arange(len(readers)) == operands.offsets[readers]
+    waits = ops_among(columns, "depend")[readers] & ~is_first
+    used = (operands.values >= 0) & ~waits & ~(packs | orders)[readers]
+    packs[columns.tensor_node[operands.values[used]]] = False
+    return packs | orders
 
 
 def _could_be_shapes(columns: Columns) -> NDArray[np.bool_]:

@@ -25,7 +25,7 @@ export function click(app: App, hit: Hit | undefined, at: Point): void {
   else if (hit.kind === "stub") navigation.focus(hit.stub.link.wires[0].node);
   else if (hit.kind === "edge") navigation.focus(farEnd(hit.edge, at));
   else if (hit.kind === "line") {
-    const { folded, node } = hit.line;
+    const { folded, node } = hit;
     if (folded?.length) navigation.unhide(folded, hit.placed.box.name);
     else if (folded) navigation.focus(node);
     else navigation.select(node);
@@ -48,7 +48,7 @@ function farEnd({ points, link, target }: Edge, at: Point): string {
 
 export function tooltipFor(hit: Hit): string[] {
   if (hit.kind === "line") {
-    return hit.line.folded ? ["Shape arithmetic", "Click to show it"] : [hit.line.node];
+    return hit.folded ? ["Shape arithmetic", "Click to show it"] : [hit.node];
   }
   if (hit.kind !== "box") {
     const { link } = hit.kind === "edge" ? hit.edge : hit.stub;

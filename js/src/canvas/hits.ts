@@ -1,14 +1,14 @@
 /** What lies under the pointer. */
 
 import type { Point, Rect } from "../layout/types.ts";
-import { CHEVRON_WIDTH, type Line, TITLE_HEIGHT } from "../picture/boxes.ts";
+import { CHEVRON_WIDTH, TITLE_HEIGHT } from "../picture/boxes.ts";
 import type { Ruler } from "../picture/ruler.ts";
 import { type Edge, overlaps, type Placed, type Scene, type Stub } from "../picture/scene.ts";
 import { farRect, lineRect } from "./painter.ts";
 
 export type Hit =
   | { kind: "box"; placed: Placed; part: "body" | "chevron" | "far" | "inside" }
-  | { kind: "line"; placed: Placed; line: Line }
+  | { kind: "line"; placed: Placed; node: string; folded?: string[] }
   | { kind: "stub"; stub: Stub }
   | { kind: "edge"; edge: Edge };
 
@@ -45,7 +45,8 @@ export function hitTest(scene: Scene, at: Point, zoom: number, ruler: Ruler): Hi
         Math.abs(at.x - placed.x - placed.width / 2) < ruler.width(text, "small") / 2 + 4;
       return onText && overlaps(lineRect(placed, index), spot);
     });
-    return line ? { kind: "line", placed, line } : { kind: "box", placed, part: "body" };
+    if (line?.node === undefined) return { kind: "box", placed, part: "body" };
+    return { kind: "line", placed, node: line.node, folded: line.folded };
   }
   const reach = 4 / zoom;
   const near = { x: at.x - reach, y: at.y - reach, width: 2 * reach, height: 2 * reach };

@@ -136,7 +136,7 @@ function swapGain(left: Segment[], right: Segment[], above: boolean): number {
   return gain;
 }
 
-/** Swaps neighbours while that helps.  */
+/** Swaps neighbours while that helps. */
 function transpose(layers: Vertex[][]): void {
   const stale = new Uint8Array(layers.length + 2).fill(1);
   for (let round = 0, improved = true; improved && round < 8; round++) {

@@ -5,10 +5,11 @@ import { countText, measureText, plural, segment, whole } from "../text.ts";
 import { type Entry, shapeCluster } from "./fold.ts";
 import type { Ruler } from "./ruler.ts";
 
-/** A weight, a constant or a chip of shape arithmetic inside its consumer. */
+/** A weight, a constant or a chip of shape arithmetic inside its consumer, or a scope's parts. */
 export interface Line {
   text: string;
-  node: string;
+  /** What a click selects. */
+  node?: string;
   /** The nodes that a chip stands for. */
   folded?: string[];
 }
@@ -49,7 +50,9 @@ export function sized(content: Content, ruler: Ruler): Box {
   const subtitle = ruler.shorten(content.subtitle ?? "", WIDEST, "small", "end");
   const lines = (content.lines ?? []).map((line) => ({
     ...line,
-    text: ruler.shorten(line.text, WIDEST - 80, "small"),
+    text: line.node
+      ? ruler.shorten(line.text, WIDEST - 80, "small")
+      : ruler.shorten(line.text, WIDEST, "small", "end"),
   }));
   const text = Math.max(
     ruler.width(title, plain ? "small" : "title") + (opens ? CHEVRON_WIDTH : 0),
@@ -132,7 +135,8 @@ export function scopeBox(entry: Entry, page: Page, simplify: boolean, note: stri
   const size = item.ops > 0 ? plural(item.ops, "op") : plural(item.children, "node");
   const type = scopeType(item);
   const facts = note ? [type ?? size, note] : [type, size, !type && parameters];
-  return { ...base, kind: "scope", subtitle: joined(...facts) };
+  const lines = item.parts ? [{ text: item.parts.join(", ") }] : [];
+  return { ...base, kind: "scope", subtitle: joined(...facts), lines };
 }
 
 export function frameCaption(item: ScopeItem): string {

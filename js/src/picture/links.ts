@@ -69,7 +69,9 @@ function targetsOf(wiring: Wiring, wire: Wire, source: End | null, loss?: Wire):
   const { boxOf, ports, simplify, page } = wiring;
   return wire.to.flatMap((item) => {
     const box = boxOf[item];
-    const loops = box === source?.box && (item !== wire.from || page.items[item].kind === "scope");
+    // A wire back into a closed scope or stack is part of its inside.
+    const isInside = !ports[box] && (item !== wire.from || page.items[item].kind === "scope");
+    const loops = box === source?.box && isInside;
     if (box < 0 || loops || ports[box]?.idle.has(wire.id)) return [];
     if (simplify && !ports[box] && wire.shapeOnly?.includes(item)) return [];
     // Nearly every forward tensor is saved, so only the op that reads one says so.

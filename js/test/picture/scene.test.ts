@@ -33,6 +33,30 @@ test("an edge runs unbroken through a scope's border to its real consumer", () =
   assert.deepEqual(leaving?.points.at(-1), into("y")?.points[0]);
 });
 
+test("a wire that returns to its scope through a folded node is drawn once the scope is open", () => {
+  const pick = { ...op("pick"), role: "relay" as const, ins: [0], outs: [1] };
+  const made = { id: 0, node: "a/first" };
+  const picked = { id: 1, node: "pick", role: "relay" as const };
+  const wires = [
+    { ...made, from: 0, to: [1] },
+    { ...picked, from: 1, to: [0] },
+  ];
+  const inner: Page = {
+    name: "a",
+    items: [op("a/first"), op("a/last")],
+    wires: [
+      { ...made, from: 0, to: [], exits: true },
+      { ...picked, from: -1, to: [1] },
+    ],
+  };
+  const loops = (open: string[]) => {
+    const root = { name: "", items: [scope("a"), pick], wires };
+    const { sheets } = planSheets(root, () => inner, options({ expanded: new Set(open) }), ruler);
+    return sheets[0].links.length;
+  };
+  assert.deepEqual([loops([]), loops(["a"])], [0, 1]);
+});
+
 test("identical scopes share one layout, which outlasts a change elsewhere", () => {
   const cache = new Map();
   layOut(["a", "b", "c"], ["a", "b"], cache);
