@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphwidget.graph import tables
-from graphwidget.graph.adjacency import Ints, ints, picked
+from graphwidget.graph.adjacency import Adjacency, Ints, ints, picked
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.grouping.node_tokens import node_tokens
@@ -69,12 +69,17 @@ class Listing:
 
     @cached_property
     def first_op(self) -> Ints:
+        """Per scope, the node id at which it is listed among its siblings."""
         # Files list weights, and copies of them, ahead of the real work and in no useful order.
         columns, count = self._columns, len(self._columns)
         works = (columns.kind == Kind.OP) & ~node_tokens(columns).minor
         ops = np.where(works, np.arange(count), count)
         first = self._hierarchy.roll_up(ops, np.minimum, count)
-        return np.where(first < count, first, self._hierarchy.first_node)
+        first = np.where(first < count, first, self._hierarchy.first_node)
+        # A scheduler moves single ops far away, so there the bulk of a scope tells its place.
+        if columns.metadata.get("stage") == "after optimisation":
+            return np.maximum(first, _medians(self._hierarchy, np.flatnonzero(works)))
+        return first
 
     def children(self, scope: int) -> Rows:
         if scope < 0:
@@ -146,3 +151,23 @@ class Listing:
                 segment = last_segment(self._columns.names[node])
                 tree_of(int(hierarchy.node_scope[node])).add(segment, self._columns.op(node))
         return trees[0]
+
+
+def _medians(hierarchy: Hierarchy, nodes: Ints) -> Ints:
+    """Per scope, the middle one of the nodes in it, or -1.
+
+    Nodes count only as far out as their body, since its ids say nothing of when it runs.
+    """
+    medians, homes = np.full(len(hierarchy), -1), hierarchy.home[nodes]
+    by_depth = Adjacency.from_pairs(hierarchy.depth[homes], nodes, len(hierarchy.levels))
+    nodes = scopes = ints([])
+    for depth in range(len(by_depth) - 1, 0, -1):
+        own = ints(by_depth[depth])
+        nodes, scopes = np.append(nodes, own), np.append(scopes, hierarchy.home[own])
+        order = np.lexsort((nodes, scopes))
+        nodes, scopes = nodes[order], scopes[order]
+        found, starts, counts = np.unique(scopes, return_index=True, return_counts=True)
+        medians[found] = nodes[starts + (counts - 1) // 2]
+        rising = hierarchy.kind[scopes] != ScopeKind.BODY
+        nodes, scopes = nodes[rising], hierarchy.parent[scopes[rising]]
+    return medians
