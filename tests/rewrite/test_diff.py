@@ -316,3 +316,10 @@ def test_the_text_does_not_repeat_what_the_dumps_show():
     text = gw.diff(before, build([("a", "Sin", ["x"]), ("b", "Tan", ["a", "^x"])])).text()
     assert "type=Tan" in text
     assert [line for line in text.splitlines() if line[0] == "#"] == ["# %b: now waits for x"]
+
+
+def test_numbers_that_shifted_are_not_trusted_when_most_nodes_are_gone():
+    kept = ["Sin", "Cos", "Exp", "Log"]
+    before = chain([*["Abs", "Neg"] * 10, *kept])
+    after = chain([*["Tanh"] * 8, *kept])
+    assert list(gw.diff(before, after).changes["summary"]) == ["Abs ×10, Neg ×10 → Tanh ×8"]

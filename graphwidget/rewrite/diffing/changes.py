@@ -75,7 +75,10 @@ def _cost(matching: Matching, differences: Differences) -> float:
         if new >= 0 and ours[old] != theirs[new]
     )
     unmatched = matching.forward.count(-1) + matching.backward.count(-1)
-    return len(differences.changed) + unmatched + _RENAME_COST * renamed
+    # A node with another op is as much work as a removal and an addition.
+    was, now = matching.before.ops, matching.after.ops
+    replaced = sum(was[old] != now[matching.forward[old]] for old in differences.changed)
+    return len(differences.changed) + replaced + unmatched + _RENAME_COST * renamed
 
 
 class Changes:
