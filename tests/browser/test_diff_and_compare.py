@@ -106,3 +106,13 @@ def test_a_saved_comparison_keeps_its_plot_and_values(browser, comparison, tmp_p
     first, second = comparison.values(ALTERED)
     expect(page.locator(".viewer .ends span").last).to_have_text(f"{(second - first).max():.3g}")
     page.close()
+
+
+def test_runs_that_agree_open_at_the_node_that_adds_most_error(model, tmp_path):
+    quantization = pytest.importorskip("onnxruntime.quantization")
+    gw.load(model).save(tmp_path / "float.onnx")
+    quantization.quantize_dynamic(tmp_path / "float.onnx", tmp_path / "int8.onnx")
+    exact = gw.capture(model, **TOKENS)
+    lossy = gw.compare(exact, gw.capture(tmp_path / "int8.onnx", **TOKENS))
+    assert f"Most error is added at {lossy.show().selected} " in lossy.message
+    assert gw.compare(exact, exact).show().selected is None

@@ -3,8 +3,10 @@ import pytest
 
 import graphwidget as gw
 from graphwidget.runs.run import Run
+from graphwidget.widget.features import diagnosis
 from graphwidget.widget.requests import answer
 from tests.runs.diagnosis.toy_runs import stack_run
+from tests.runs.toy_runs import toy_record
 
 
 def test_the_path_from_origin_to_harm_is_highlighted():
@@ -48,3 +50,12 @@ def test_a_bad_request_gets_a_message_and_changes_nothing(kind, params, message)
     reply, _ = answer(widget._view, {"id": "1", "kind": f"diagnosis.{kind}", "params": params})
     assert message in reply["error"]
     assert widget.step == 2 and not widget._info["features"]["diagnosis"]["added"]
+
+
+def test_a_fault_in_the_widget_does_not_escape_from_the_recording(monkeypatch):
+    monkeypatch.setattr(diagnosis, "_opening", lambda found: 1 / 0)
+    with pytest.warns(UserWarning, match="stopped following"), toy_record(watch="nan") as run:
+        run.show()
+        for batch in run.steps([[1], [np.nan]]):
+            run.call(batch)
+    assert len(run.hits)

@@ -50,6 +50,15 @@ def test_the_first_slice_shown_is_the_most_telling():
     assert Plane(faulty, "").overview()["slice"] == "2, :, :"
 
 
+@pytest.mark.parametrize("dtype", ["float16", "complex64"])
+def test_the_first_slice_shows_an_overflow_rather_than_a_mask(dtype):
+    scores = CUBE.astype(dtype)
+    scores[3, 1, 1] = np.inf
+    if dtype == "float16":  # a complex number counts by its magnitude
+        scores[:, 0, 1:] = -np.inf
+    assert Plane(scores, "").overview()["slice"] == "3, :, :"
+
+
 def test_one_nan_survives_the_reduction_of_a_large_heat_map():
     array = np.random.default_rng(0).normal(size=(1000, 3000))
     array[999, 0], array[0, 2999] = np.nan, -np.inf

@@ -78,6 +78,14 @@ def _plotted(comparison: Comparison) -> list[int]:
     ]
 
 
+def _lossiest(comparison: Comparison) -> str | None:
+    """The node that adds most error, which a stack of like layers would hide."""
+    side, pairs = comparison.sides[0], comparison.pairs
+    lossy = [t for t, verdict in pairs.items() if verdict.added > _ROUNDING]
+    worst = max(lossy, key=lambda t: (side.is_activation(t), pairs[t].added), default=None)
+    return None if worst is None else side.columns.names[side.maker[worst]]
+
+
 def _pairs(view: View, params: Json) -> Json:
     comparison = _required(view)
     return {"rows": [_row(comparison, tensor) for tensor in _plotted(comparison)]}
@@ -149,10 +157,11 @@ class CompareFeature(Feature):
     def defaults(self, view: View) -> Json:
         if (comparison := _as_comparison(view.subject.shown)) is None:
             return {}
-        if comparison.first is not None:
-            return {"height": _HEIGHT, "color": "error", "selected": comparison.first}
-        lossy = any(verdict.added > _ROUNDING for verdict in comparison.pairs.values())
-        return {"height": _HEIGHT, "color": "added_error" if lossy else "verdict", "selected": None}
+        color, selected = "error", comparison.first
+        if selected is None:
+            selected = _lossiest(comparison)
+            color = "verdict" if selected is None else "added_error"
+        return {"height": _HEIGHT, "color": color, "selected": selected}
 
     def info(self, view: View) -> Json | None:
         if (comparison := _as_comparison(view.subject.shown)) is None:

@@ -19,6 +19,7 @@ from graphwidget.runs.run import Run
 from graphwidget.runs.step import Hit
 from graphwidget.runs.watches import Watch
 from graphwidget.widget.features import Feature, Handler, Subject
+from graphwidget.widget.features.following import follow
 from graphwidget.widget.health_paint import health_paint
 from graphwidget.widget.paint import Measure, Paint
 from graphwidget.widget.view import View
@@ -202,12 +203,7 @@ class DiagnosisFeature(Feature):
                 with view.lock:
                     view.refresh(**_opening(_diagnosis(view, run, asked=True)))
 
-        stop = run.subscribe(open_at_origin)
-
-        def detach() -> None:
-            stop()
-
-        return detach
+        return follow(run, open_at_origin)
 
 
 FEATURE = DiagnosisFeature()

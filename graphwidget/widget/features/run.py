@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from graphwidget.runs.run import Run
 from graphwidget.runs.step import Phase, Step
 from graphwidget.widget import wire
 from graphwidget.widget.features import Feature, Handler, Subject
+from graphwidget.widget.features.following import follow
 from graphwidget.widget.paint import Measure, Paint
 from graphwidget.widget.tensors import trends
 from graphwidget.widget.tensors.measures import RUN_MEASURES, RunMeasure
@@ -122,18 +122,14 @@ class _Follower:
 
     def __init__(self, view: View, run: Run) -> None:
         self._view, self._run, self._next = view, run, 0.0
-        self.stop = run.subscribe(self._update)
+        self.stop = follow(run, self._update)
 
     def _update(self) -> None:
         start, run = time.monotonic(), self._run
         if run.recording and start < self._next:
             return
-        try:
-            failed = None if run.recording or self._view.step is not None else run.error
-            self._view.refresh(answers=not run.recording, selected=failed and failed.node)
-        except Exception as error:  # a fault in the view must not end the user's training
-            self.stop()
-            warnings.warn(f"The widget has stopped following the run: {error!r}", stacklevel=1)
+        failed = None if run.recording or self._view.step is not None else run.error
+        self._view.refresh(answers=not run.recording, selected=failed and failed.node)
         end = time.monotonic()
         self._next = end + max(_UPDATE_SECONDS, (end - start) / _UPDATE_SHARE)
 

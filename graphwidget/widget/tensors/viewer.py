@@ -83,6 +83,12 @@ def _pooled(plane: NDArray[Any]) -> NDArray[np.float64]:
     return cells
 
 
+def _overflowed(array: NDArray[Any]) -> NDArray[np.bool_]:
+    """Not minus infinity, which a mask puts in every slice."""
+    found: NDArray[np.bool_] = np.isinf(array) if array.dtype.kind == "c" else array == np.inf
+    return found
+
+
 def _text(value: Any) -> str:
     if isinstance(value, bytes):
         return value[:_LONGEST_TEXT].decode(errors="replace")
@@ -99,7 +105,7 @@ class Plane:
         self._plane, self._rows, self._columns = take_plane(array, self._text)
 
     def _first_fault(self) -> tuple[int, ...] | None:
-        for key, test in (("nan_count", np.isnan), ("pos_inf_count", np.isinf)):
+        for key, test in (("nan_count", np.isnan), ("pos_inf_count", _overflowed)):
             if self._stats[key] > 0 and self.array.ndim > 2:
                 first = np.unravel_index(np.argmax(test(self.array)), self.array.shape)
                 return tuple(map(int, first))
