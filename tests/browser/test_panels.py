@@ -137,3 +137,12 @@ def test_two_views_move_together_and_two_widgets_apart(show):
     assert "block/add" in boxes(page, 0)
     assert "block/add" not in boxes(page, 2)
     assert other.selected is None
+
+
+def test_the_tree_shows_the_inside_of_the_scope_that_fills_the_canvas(show):
+    widget = gw.show(gw.examples.transformer(), expanded=[], scope="encoder/layer.1")
+    page = show(widget)
+    expect(page.get_by_role("treeitem", name="attention", exact=True)).to_be_visible()
+    page.get_by_role("treeitem", name="layer.1", exact=True).locator(".chevron").click()
+    page.kernel.wait_until(lambda: widget.scope == "encoder")
+    expect(page.get_by_role("treeitem", name="attention", exact=True)).to_have_count(0)

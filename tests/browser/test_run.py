@@ -143,3 +143,12 @@ def test_saved_html_has_statistics_and_values_only_if_asked(values, browser, tmp
     open_tab(page, "Layers")
     expect(page.get_by_role("img", name="Layers by steps")).to_be_visible()
     page.close()
+
+
+@pytest.mark.parametrize("width", [600, 1000, 1300])
+def test_the_history_fits_with_its_trend_in_view(show, width):
+    run = toy_run([[-1e-5, 2e-5, 0, 0]] * 2 + [[-1e-5, 2e-5, np.inf, -np.inf]])
+    page = show(run.show(selected="fc/mul"), width=width)
+    expect(history_row(page, "fc/mul:0")).to_contain_text("1 +inf, 1 −inf")
+    expect(page.get_by_role("columnheader", name="peak over steps")).to_be_visible()
+    assert page.get_by_role("tabpanel").evaluate("tab => tab.scrollWidth <= tab.clientWidth")

@@ -5,6 +5,7 @@ import { type HistoryRow, localHistory } from "../data/local.ts";
 import { useAnswer } from "../data/use-answer.ts";
 import type { Tab } from "../features/feature.ts";
 import { FEATURES } from "../features/index.ts";
+import { pythonRun } from "../features/run/info.ts";
 import type { TableData } from "../protocol.ts";
 import { pythonText } from "../text.ts";
 import { Pending } from "./pending.tsx";
@@ -16,10 +17,11 @@ function direction({ type, depth }: HistoryRow) {
   return <span class="faint">{type === "output" ? "out" : depth > 0 ? `in +${depth}` : "in"}</span>;
 }
 
-const COLUMNS: Column<HistoryRow>[] = [
+/** `crowded`: a run's statistics need the room. */
+const graphColumns = (crowded: boolean): Column<HistoryRow>[] => [
   { key: "type", label: "", render: direction },
   { key: "name", label: "tensor", wide: true },
-  { key: "node_type", label: "op", optional: true },
+  { key: "node_type", label: "op", optional: true, spare: crowded },
   {
     key: "dtype",
     label: "dtype",
@@ -28,6 +30,7 @@ const COLUMNS: Column<HistoryRow>[] = [
   {
     key: "shape",
     label: "shape",
+    optional: crowded,
     render: ({ shape }) => shape || <span class="faint">unknown</span>,
   },
 ];
@@ -49,7 +52,7 @@ function History({ app }: { app: App }) {
   return (
     <Table
       label="Tensor history"
-      columns={[...COLUMNS, ...extra]}
+      columns={[...graphColumns(extra.length > 0), ...extra]}
       rows={rows}
       total={asked.data.total}
       onActivate={(row) => app.navigation.focus(row.node)}
@@ -86,11 +89,11 @@ export const historyTab: Tab = {
   Body: History,
   Controls: Depth,
   python(app) {
-    const { depth, step, process_rank: rank, _info } = app.traits;
+    const { depth, step, _info } = app.traits;
     if (isDisplayOnly(app, app.subject)) return "w.get_tensor_history()";
     const args = `${pythonText(app.subject)}, depth=${depth.value}`;
     if (!_info.value.hasRun) return `w.graph.get_tensor_history(${args})`;
-    const run = rank.value === null ? "w.run" : `w.run.for_rank(${rank.value})`;
-    return `${run}.get_tensor_history(${args}${step.value === null ? "" : `, step=${step.value}`})`;
+    const at = step.value === null ? "" : `, step=${step.value}`;
+    return `${pythonRun(app)}.get_tensor_history(${args}${at})`;
   },
 };

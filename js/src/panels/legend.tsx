@@ -4,14 +4,15 @@ import type { Surface } from "../canvas/surface.ts";
 import type { Legend, Tone } from "../protocol.ts";
 import { measureText } from "../text.ts";
 
+export const SCALE_GRADIENT = `linear-gradient(to right, ${[0, 0.25, 0.5, 0.75, 1].map(scaleColor)})`;
+
 function Scale({ legend }: { legend: Legend }) {
   const { title, low, high, unit, log } = legend;
   if (low === null || high === null) return <div>{title}: nothing known</div>;
-  const stops = [0, 0.25, 0.5, 0.75, 1].map(scaleColor).join();
   return (
     <>
       <div>{log ? `${title} (log)` : title}</div>
-      <div class="ramp" style={{ background: `linear-gradient(to right, ${stops})` }} />
+      <div class="ramp" style={{ background: SCALE_GRADIENT }} />
       <div class="ends">
         <span>{measureText(low, unit)}</span>
         <span>{measureText(high, unit)}</span>
@@ -40,7 +41,7 @@ export function ColourLegend({ app, surface }: { app: App; surface: Surface }) {
           tone !== "none" && (
             <div key={label}>
               <i style={{ background: tones[tone].fill, borderColor: tones[tone].stroke }} />
-              {glyph} {label}
+              {label} {glyph}
             </div>
           ),
       )}

@@ -18,8 +18,9 @@ export interface Search {
   step(by: number): void;
 }
 
-// A browser cannot interrupt a regex, so one with a repeated group goes to the kernel, which can.
-const MAY_RUN_AWAY = /\)[*+{]|(?:[*+].*){4}/;
+// A browser cannot interrupt a regex, so one with a repeated group or many repeats goes to the
+// kernel, which can.
+const MAY_RUN_AWAY = /\)[*+{]|(?:[*+?{].*){4}/;
 
 function searchPages(app: App, query: string) {
   const pages = app.pages.peek();
@@ -74,19 +75,19 @@ function resultRows(app: App, matches: Match[]): TreeRow[] {
     let shared = 0;
     while (shared < segments.length - 1 && segments[shared] === path[shared]) shared++;
     for (let level = shared; level < segments.length; level++) {
-      const whole = segments.slice(0, level + 1).join("/");
+      const upTo = segments.slice(0, level + 1).join("/");
       const last = level === segments.length - 1;
       const before = rows.at(-1);
       if (before && before.level < level) before.open = true;
       rows.push({
-        key: `${rows.length}/${whole}`,
+        key: `${rows.length}/${upTo}`,
         label: segments[level],
-        title: whole,
+        title: upTo,
         level,
-        faint: !matched.has(whole),
+        faint: !matched.has(upTo),
         selected: last && name === selected,
         aside: last && !segments[level].startsWith(op ?? "") ? op : undefined,
-        activate: () => void app.navigation.focus(whole),
+        activate: () => void app.navigation.focus(upTo),
       });
     }
     path = segments;

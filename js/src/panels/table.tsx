@@ -12,6 +12,8 @@ export interface Column<R> {
   wide?: boolean;
   /** Dropped when the widget is narrow. */
   optional?: boolean;
+  /** Dropped unless the widget is very wide. */
+  spare?: boolean;
   render?(row: R): ComponentChildren;
 }
 
@@ -62,8 +64,8 @@ function contentOf<R>(column: Column<R>, row: R): ComponentChildren {
   );
 }
 
-function classOf({ numeric, wide, optional }: Column<never>): string {
-  return [numeric && "numeric", wide && "wide", optional && "optional"].filter(Boolean).join(" ");
+function classOf(column: Column<never>): string {
+  return (["numeric", "wide", "optional", "spare"] as const).filter((key) => column[key]).join(" ");
 }
 
 export function Table<R>({

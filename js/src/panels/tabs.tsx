@@ -35,11 +35,18 @@ function CopyButton({ app, code }: { app: App; code: string }) {
     <button
       type="button"
       class="copy"
+      aria-label={copied === code ? "Copied" : "Copy as Python"}
       title={code}
       onClick={copy}
       onBlur={() => setCopied(undefined)}
     >
-      {copied === code ? "Copied" : "Copy as Python"}
+      {copied === code ? (
+        "Copied"
+      ) : (
+        <>
+          Copy<span class="optional"> as Python</span>
+        </>
+      )}
     </button>
   );
 }

@@ -35,19 +35,24 @@ function Breadcrumb({ app }: { app: App }) {
       >
         {pages?.snapshot.title || "graph"}
       </button>
-      {names.length > MOST_CRUMBS && <span class="crumb">…</span>}
-      {names.slice(-MOST_CRUMBS).map((name) => (
-        <button
-          type="button"
-          key={name}
-          class="crumb"
-          title={name}
-          aria-current={name === scope ? "location" : undefined}
-          onClick={() => go(name)}
-        >
-          {segment(name)}
-        </button>
-      ))}
+      {/* Where room is short, the outer scopes give way whole. */}
+      <span class="clip-front">
+        <bdi>
+          {names.length > MOST_CRUMBS && <span class="crumb">…</span>}
+          {names.slice(-MOST_CRUMBS).map((name) => (
+            <button
+              type="button"
+              key={name}
+              class="crumb"
+              title={name}
+              aria-current={name === scope ? "location" : undefined}
+              onClick={() => go(name)}
+            >
+              {segment(name)}
+            </button>
+          ))}
+        </bdi>
+      </span>
     </nav>
   );
 }

@@ -24,7 +24,13 @@ function Dot({ app, entry }: { app: App; entry?: Entry }) {
   );
 }
 
-function itemRow(app: App, item: Item, level: number, entry?: Entry): Branch {
+/** The scope that fills the canvas, and those around it. The tree shows them open. */
+function enteredScopes(app: App): string[] {
+  const scope = app.traits.scope.value;
+  return scope ? [...(app.pages.value?.ancestors(scope) ?? []), scope] : [];
+}
+
+function itemRow(app: App, entered: string[], item: Item, level: number, entry?: Entry): Branch {
   const { navigation } = app;
   const { expanded, selected } = app.foldOptions.value;
   const row = {
@@ -38,16 +44,21 @@ function itemRow(app: App, item: Item, level: number, entry?: Entry): Branch {
   };
   const dot = <Dot app={app} entry={entry} />;
   if (item.kind !== "scope") return { ...row, aside: dot };
-  const open = expanded.has(item.name);
+  const depth = entered.indexOf(item.name);
+  const open = depth > 0 || expanded.has(item.name);
+  const toggle = () => {
+    if (depth > 0) navigation.drill(entered[depth - 1]);
+    navigation.setOpen(item.name, !open);
+  };
   return {
     ...row,
     open,
     inside: open ? item.name : undefined,
     aside: [item.span ? `× ${whole(item.span[2])}` : whole(item.ops || item.children), dot],
-    toggle: () => navigation.setOpen(item.name, !open),
+    toggle,
     activate() {
       // A first click selects and opens; one on the selected scope closes it.
-      if (row.selected) navigation.setOpen(item.name, !open);
+      if (row.selected) toggle();
       else navigation.focus(item.name, !item.lead);
     },
   };
@@ -60,7 +71,8 @@ function pageRows(
   listed: ReadonlySet<string>,
   list: (on: boolean) => void,
 ): Branch[] {
-  const options = app.foldOptions.value;
+  const [usual, entered] = [app.foldOptions.value, enteredScopes(app)];
+  const options = { ...usual, expanded: new Set([...usual.expanded, ...entered]) };
   const { entries, hidden } = foldPage(page, options);
   const rows: Branch[] = [];
   for (const entry of entries) {
@@ -84,7 +96,7 @@ function pageRows(
       });
     }
     if (members.length === 1 && item.name !== page.name) {
-      rows.push(itemRow(app, item, level + Number(unfolded), entry));
+      rows.push(itemRow(app, entered, item, level + Number(unfolded), entry));
     }
   }
   const undrawn = hidden.map((index) => page.items[index]);
@@ -93,7 +105,7 @@ function pageRows(
   const isPlumbing = (item: Item) =>
     !(listsWeights && isWeight(item)) && item.name !== options.selected;
   const plumbing = undrawn.filter(isPlumbing);
-  for (const item of undrawn) if (!isPlumbing(item)) rows.push(itemRow(app, item, level));
+  for (const item of undrawn) if (!isPlumbing(item)) rows.push(itemRow(app, entered, item, level));
   if (plumbing.length > 0) {
     const open = listed.has(page.name);
     const toggle = () => list(!open);
@@ -107,7 +119,7 @@ function pageRows(
       toggle,
       activate: toggle,
     });
-    if (open) for (const item of plumbing) rows.push(itemRow(app, item, level + 1));
+    if (open) for (const item of plumbing) rows.push(itemRow(app, entered, item, level + 1));
   }
   return rows;
 }

@@ -36,6 +36,7 @@ const COLUMNS: Column<Row>[] = [
   {
     key: "basis",
     label: "basis",
+    optional: true,
     render: (row) => <span class="faint">{row.owns ? basisText(row.basis) : "no buffer"}</span>,
   },
 ];
@@ -149,7 +150,7 @@ export const deviceTab: Tab = {
   id: "devices",
   label: "Device shapes",
   order: 50,
-  height: 290,
+  height: 320,
   Body: DeviceShapes,
   Controls: DevicePicker,
   first: (app) => app.traits.device.value !== null,

@@ -4,6 +4,7 @@ import type { App } from "../../app.ts";
 import { type Column, Table } from "../../panels/table.tsx";
 import { nodeOf, numberText } from "../../text.ts";
 import type { Tab } from "../feature.ts";
+import { pythonRun } from "../run/info.ts";
 import { diagnosisInfo, type Finding, type Hit, jump } from "./info.ts";
 import { WatchForm } from "./watch-form.tsx";
 
@@ -70,7 +71,7 @@ export const tabs: Tab[] = [
     },
     python(app) {
       const added = diagnosisInfo(app)?.added.map(([watch]) => `gw.${watch}`);
-      return added?.length ? `w.run.check(${added.join(", ")})` : "w.run.hits";
+      return `${pythonRun(app)}.${added?.length ? `check(${added.join(", ")})` : "hits"}`;
     },
   },
   {
@@ -78,7 +79,7 @@ export const tabs: Tab[] = [
     label: "Findings",
     order: 26,
     offered: (app) => findingsOf(app).length > 0,
-    python: () => "w.run.why().warnings, w.run.why().ignored",
+    python: (app) => `${pythonRun(app)}.why().warnings, ${pythonRun(app)}.why().ignored`,
     Body: ({ app }) => (
       <Table
         label="Findings"

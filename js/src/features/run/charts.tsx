@@ -8,7 +8,9 @@ const [TOP, GAP, BROKEN] = [126, 127, 128];
 /** "3 NaN, 1 +inf"; empty if there are none. */
 export function nonFiniteText({ nan, pos_inf, neg_inf }: Stats): string {
   return [nan, pos_inf, neg_inf]
-    .flatMap((count, i) => (count ? [`${countText(count)} ${["NaN", "+inf", "−inf"][i]}`] : []))
+    .flatMap((count, i) =>
+      count ? [`${countText(count)}\u00a0${["NaN", "+inf", "−inf"][i]}`] : [],
+    )
     .join(", ");
 }
 

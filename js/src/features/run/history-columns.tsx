@@ -22,6 +22,8 @@ interface Rows {
   rows: Record<string, Row | undefined>;
 }
 
+type Room = Pick<Column<HistoryRow>, "optional" | "spare">;
+
 const NO_ROWS: Rows = { steps: [], rows: {} };
 
 /** The rows that came with the widget, which is all there is while a cell runs or offline. */
@@ -49,6 +51,14 @@ function nonFinite(row: Row) {
   return <span class="faint">{row.nan === undefined ? "" : "–"}</span>;
 }
 
+function isUnmeasured(row?: Row): boolean {
+  return row?.status.startsWith("not") ?? false;
+}
+
+function status(row: Row) {
+  return <span class={isUnmeasured(row) ? "masked" : "faint"}>{row.status.replace("_", " ")}</span>;
+}
+
 function distribution(row: Row) {
   if (row.min === undefined) return null;
   const label = `Values from ${numberText(row.min)} to ${numberText(row.max)}`;
@@ -68,24 +78,28 @@ export function useHistoryColumns(app: App, tensors: HistoryRow[]): Column<Histo
   if (!info || step === null) return [];
   const found = data ?? pushed;
 
-  function column(label: string, render: (row: Row) => unknown, optional = false) {
+  function column(label: string, render: (row: Row) => unknown, room?: Room) {
     const cell = ({ name }: HistoryRow) => {
       const row = found?.rows[name];
       return row && render(row);
     };
-    return { key: label, label, numeric: true, optional, render: cell } as Column<HistoryRow>;
+    return { key: label, label, numeric: true, ...room, render: cell } as Column<HistoryRow>;
   }
+  const statistic = (key: keyof Stats, room?: Room) =>
+    column(key, (row) => numberText(row[key]), room);
+  const hasTrend = stepCount(info.steps) > 1;
+  // The status must show where it explains a row without numbers.
+  const measured = names.every((name) => !isUnmeasured(found?.rows[name]));
   const columns = [
-    ...(["min", "max", "mean", "std"] as const).map((key, index) =>
-      column(key, (row) => numberText(row[key]), index > 1),
-    ),
+    statistic("min"),
+    statistic("max"),
+    statistic("mean", { optional: true }),
+    statistic("std", { optional: true, spare: hasTrend }),
     column("non-finite", nonFinite),
-    column("status", ({ status }) => (
-      <span class={status.startsWith("not") ? "masked" : "faint"}>{status.replace("_", " ")}</span>
-    )),
-    column("distribution", distribution, stepCount(info.steps) > 1),
+    column("status", status, { optional: measured, spare: measured && hasTrend }),
+    column("distribution", distribution, { optional: hasTrend }),
   ];
-  if (stepCount(info.steps) < 2) return columns;
+  if (!hasTrend) return columns;
   const sparkline = ({ trend, top = null }: Row) =>
     trend && found && <Sparkline trend={trend} top={top} steps={found.steps} step={step} />;
   return [...columns, column("peak over steps", sparkline)];

@@ -33,6 +33,12 @@ export function runInfo(app: App): RunInfo | undefined {
   return app.feature<RunInfo>("run");
 }
 
+/** The Python expression for the run of the process that is shown. */
+export function pythonRun(app: App): string {
+  const rank = app.traits.process_rank.value;
+  return rank === null ? "w.run" : `w.run.for_rank(${rank})`;
+}
+
 export function stepCount(steps: Stretch[]): number {
   return steps.reduce((total, [, , count]) => total + count, 0);
 }

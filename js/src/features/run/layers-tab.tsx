@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import type { App } from "../../app.ts";
 import { scaleColor } from "../../canvas/palette.ts";
 import { useAnswer } from "../../data/use-answer.ts";
+import { SCALE_GRADIENT } from "../../panels/legend.tsx";
 import { Pending } from "../../panels/pending.tsx";
 import { numberText } from "../../text.ts";
 import type { Tab } from "../feature.ts";
@@ -62,7 +63,6 @@ function Chart({
     Math.floor(x * steps.length),
   ];
   const current = steps.indexOf(runInfo(app)?.step ?? -1);
-  const ramp = `linear-gradient(to right, ${[0, 0.25, 0.5, 0.75, 1].map(scaleColor)})`;
   return (
     <div class="layers">
       <div>
@@ -107,7 +107,7 @@ function Chart({
       <div class="key">
         <span>step {steps[0]}</span>
         {own ? "low" : numberText(overall[0])}
-        <span class="ramp" style={{ background: ramp }} />
+        <span class="ramp" style={{ background: SCALE_GRADIENT }} />
         {own ? "high" : `${numberText(overall[1])} (log)`}
         {broken.some((rows) => rows.length > 0) && (
           <b style={{ background: BROKEN }}>NaN or +inf</b>

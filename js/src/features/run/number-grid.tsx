@@ -8,7 +8,7 @@ import { bytesOf } from "./info.ts";
 import { TOP_SHADE } from "./shades.ts";
 
 const [TILE_ROWS, TILE_COLUMNS] = [32, 16];
-const [ROW_HEIGHT, COLUMN_WIDTH, LABEL_WIDTH] = [20, 82, 48];
+const [ROW_HEIGHT, COLUMN_WIDTH, LABEL_WIDTH] = [20, 82, 58];
 // Browsers cap an element's size, so a longer slice scrolls by proportion.
 const LONGEST = 2e6;
 
