@@ -10,6 +10,7 @@ import torch
 import transformers
 
 import graphwidget as gw
+from tests.recorders.pytorch.models import llama_70b
 
 WARM_UP = 2  # an optimizer makes its state in the first step, so the second has a new graph
 
@@ -55,15 +56,8 @@ def torchlens_cost(model, x, plain):
 
 
 def meta_capture_seconds():
-    config = transformers.LlamaConfig(
-        hidden_size=8192,
-        intermediate_size=28672,
-        num_hidden_layers=80,
-        num_attention_heads=64,
-        num_key_value_heads=8,
-    )
     with torch.device("meta"):
-        model, tokens = transformers.LlamaForCausalLM(config), torch.zeros(1, 128, dtype=torch.long)
+        model, tokens = llama_70b(), torch.zeros(1, 128, dtype=torch.long)
         return seconds(lambda: gw.capture(model, tokens))
 
 

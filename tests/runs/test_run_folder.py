@@ -277,3 +277,14 @@ def test_an_interrupt_while_a_step_is_stored_harms_no_other(in_folder, tmp_path)
                 sys.setprofile(None)
         assert run.step_numbers in [(0, 1, 2, 3), (0, 2, 3)]
         assert all(run.value("x", step) == step for step in run.step_numbers)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("<U1", 1), (">U1", 1), ("<U0", 2**40)])
+def test_a_value_that_only_claims_to_be_text_is_refused(dtype, count, tmp_path):
+    folder = shutil.copytree(VERSION_1, tmp_path / "run")
+    with (folder / "process-0/values/0/2.npy").open("wb") as file:
+        header = {"descr": dtype, "fortran_order": False, "shape": (count,)}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(b"\xff" * 4)
+    with pytest.raises(gw.FormatError, match="damaged"):
+        gw.load_run(folder).value("fc/mul", 0)

@@ -105,6 +105,8 @@ def _sums(a: NDArray[Any], b: NDArray[Any]) -> tuple[Gap, float]:
 
 def between_statistics(a: np.void, b: np.void) -> Gap:
     """The moments give a lower bound for the relative error; the extremes add a hint."""
+    if any(row["nan_count"] < 0 and math.isnan(row["max"]) for row in (a, b)):
+        return Gap(math.nan, from_values=False, remark="neither values nor statistics were kept")
     rms = math.hypot(a["mean"], a["std"])
     masked = all(row["min"] <= MASK_LEVEL or row["neg_inf_count"] > 0 for row in (a, b))
     masked &= all(row["neg_inf_count"] > 0 or -row["min"] > 4 * row["max"] for row in (a, b))

@@ -79,6 +79,9 @@ def _agreement(verdicts: Verdicts, paired: int) -> str:
 
 def notes(verdicts: Verdicts) -> list[str]:
     pairing, found = verdicts.pairing, []
+    numbers = pairing.first.step.number, pairing.second.step.number
+    if numbers[0] != numbers[1]:
+        found.append(f"The runs share no step, so step {numbers[0]} is set against {numbers[1]}.")
     rough = sum(not verdict.gap.from_values for verdict in verdicts.by_tensor.values())
     if rough:
         found.append(

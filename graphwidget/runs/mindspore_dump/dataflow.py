@@ -12,7 +12,7 @@ from graphwidget.graph.columns import Columns
 from graphwidget.graph.draft import Kind
 
 OPTIMIZER_OP = re.compile(
-    r"(Fused\w*|Sparse)?(Apply\w+|Adam\w*|SGD|Momentum|Ftrl|ProximalAdagrad|LazyAdam|Lamb\w*)"
+    r"(Fused\w{0,40}|Sparse)?(Apply\w+|Adam\w*|SGD|Momentum|Ftrl|ProximalAdagrad|LazyAdam|Lamb\w*)"
 )
 _ASSIGNMENT = re.compile(r"Assign\w*|Scatter\w+|Inplace\w+")
 _ORDERING = frozenset({"Load", "Depend", "UpdateState"}) | TUPLE_MAKERS

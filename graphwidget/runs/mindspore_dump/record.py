@@ -62,6 +62,8 @@ def _mapped(path: Path) -> NDArray[Any]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the spelling of an odd header
             mapped: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+        if mapped.dtype.kind == "U" or not mapped.itemsize:
+            raise ValueError(f"its dtype is {mapped.dtype}")
     except FileNotFoundError:
         raise ValueNotKeptError(f"{where} has gone since the dump was opened.") from None
     except Exception as error:  # NumPy's header parser lets its tokenizer's errors out.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +30,10 @@ def storable(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def restored(array: NDArray[Any], dtype: str) -> NDArray[Any]:
-    if array.dtype.kind == "U":
+    if array.dtype.kind == "U" and array.itemsize:
+        points = np.frombuffer(array.tobytes(), f"{array.dtype.byteorder}u4")
+        if points.max(initial=0) > sys.maxunicode:
+            raise ValueError("an array of text is not Unicode")
         return array.astype(object)
     found = numpy_dtype(dtype)
     if found is None or found.itemsize != array.dtype.itemsize:

@@ -130,6 +130,8 @@ class _Files(Mapping[int, NDArray[Any]]):
                 ) from None
             except Exception as error:  # NumPy's header parser lets its tokenizer's errors out.
                 raise ValueError(f"{path.name}: {error}") from error
+            if not mapped.itemsize:
+                raise ValueError(f"{path.name} has elements of no size")
             return restored(np.array(mapped), dtype)
 
     def __contains__(self, tensor: object) -> bool:

@@ -78,3 +78,17 @@ def nothing_is_installed():
         or optimizer._global_optimizer_pre_hooks
         or optimizer._global_optimizer_post_hooks
     )
+
+
+def llama_70b():
+    """Make it on the meta device."""
+    import transformers
+
+    config = transformers.LlamaConfig(
+        hidden_size=8192,
+        intermediate_size=28672,
+        num_hidden_layers=80,
+        num_attention_heads=64,
+        num_key_value_heads=8,
+    )
+    return transformers.LlamaForCausalLM(config)

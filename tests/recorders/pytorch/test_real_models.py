@@ -5,7 +5,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 import graphwidget as gw
-from tests.recorders.pytorch.models import as_array, captured
+from tests.recorders.pytorch.models import as_array, captured, llama_70b
 
 
 def tokens(**more):
@@ -72,15 +72,8 @@ def test_captured_values_match_independent_hooks(name):
 
 
 def test_a_70b_model_on_the_meta_device_gives_its_structure():
-    config = transformers.LlamaConfig(
-        hidden_size=8192,
-        intermediate_size=28672,
-        num_hidden_layers=80,
-        num_attention_heads=64,
-        num_key_value_heads=8,
-    )
     with torch.device("meta"):
-        model = transformers.LlamaForCausalLM(config)
+        model = llama_70b()
         run = gw.capture(model, torch.zeros(1, 128, dtype=torch.long))
     assert run.error is None
     assert run.graph.list_nodes()["parameters"].sum() == model.num_parameters() > 68e9
