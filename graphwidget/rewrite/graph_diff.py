@@ -154,8 +154,16 @@ class GraphDiff(Showable):
     @property
     def message(self) -> str:
         tally = Counter(row.change for _, row in self.rows)
+        # A node made from another has a row for each match, so those rows do not count nodes.
+        rewrites = (change for change in self.found.list if change.kind != "changed")
+        matches = [row for change in rewrites for row in change.rows if row.change == "changed"]
+        tally["changed"] -= len(matches)
         kinds = ("added", "removed", "changed", "renamed", "same")
-        nodes = ", ".join(f"{tally[kind]:,} {kind}" for kind in kinds if tally[kind]) or "none"
+        parts = [f"{tally[kind]:,} {kind}" for kind in kinds if tally[kind]]
+        if matches:
+            olds, news = {row.old for row in matches}, {row.new for row in matches}
+            parts.insert(0, f"{len(olds):,} replaced by {len(news):,}")
+        nodes = ", ".join(parts) or "none"
         count = len(self.found.list)
         return f"{f'{count:,}' if count else 'No'} change{'s' * (count != 1)}. Nodes: {nodes}."
 

@@ -168,6 +168,7 @@ def test_an_op_decomposed_into_three_matches_all_three(graph):
     assert [after.node(row[1]).op for row in rows] == ["Sigmoid", "Mul", "Identity"]
     found = gw.diff(graph, after)
     assert list(found.changes["kind"]) == ["decomposed"] * 3
+    assert found.message == f"3 changes. Nodes: 3 replaced by 9, {len(graph.nodes) - 3} same."
     assert "Gelu → Sigmoid, Mul, Identity  in encoder/layer.*/mlp (3 times)" in repr(found)
     assert list(gw.diff(after, graph).changes["kind"]) == ["fused"] * 3
 
