@@ -13,6 +13,7 @@ from graphwidget.graph import tables, traversal
 from graphwidget.graph.adjacency import Adjacency
 from graphwidget.graph.columns import Columns
 from graphwidget.graph.display import Showable
+from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import GraphNotFoundError, ValueNotKeptError
 from graphwidget.graph.listing import Listing, Rows
 from graphwidget.graph.listing_detail import detail_columns
@@ -89,12 +90,15 @@ class Graph(Showable):
     def value(self, tensor: str) -> NDArray[Any]:
         """A weight or constant, read on demand."""
         found = self.lookup.tensor(tensor)
-        value = self.columns.details.value(int(self.columns.tensor_node[found]))
-        if value is None:
-            raise ValueNotKeptError(
-                f"The graph holds no value for {self.columns.tensor_name(found)!r}; it has only "
-                "stored weights and constants. Run the model with gw.capture to get the others."
+        node = int(self.columns.tensor_node[found])
+        if (value := self.columns.details.value(node)) is None:
+            advice = (
+                "its source declares it without the data. Look in the checkpoint or a recorded run."
+                if self.columns.kind[node] >= Kind.PARAMETER
+                else "it has only stored weights and constants. Run the model with gw.capture."
             )
+            name = self.columns.tensor_name(found)
+            raise ValueNotKeptError(f"The graph holds no value for {name!r}; {advice}")
         return np.array(value)
 
     def list_nodes(self, scope: str = "", *, detail: bool = False) -> pd.DataFrame:

@@ -78,7 +78,7 @@ class Listing:
         first = np.where(first < count, first, self._hierarchy.first_node)
         # A scheduler moves single ops far away, so there the bulk of a scope tells its place.
         if columns.metadata.get("stage") == "after optimisation":
-            return np.maximum(first, _medians(self._hierarchy, np.flatnonzero(works)))
+            first = np.maximum(first, _medians(self._hierarchy, np.flatnonzero(works)))
         return first
 
     def children(self, scope: int) -> Rows:

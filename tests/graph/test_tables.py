@@ -124,3 +124,12 @@ def test_copies_of_weights_at_the_head_of_a_file_do_not_reorder_scopes():
     for i in (0, 1):
         x = b.add(f"layer.{i}/Mul", "Mul", [x, copies[i]])
     assert list(b.build().list_nodes().index) == ["x", "w", "layer.0", "layer.1"]
+
+
+def test_a_missing_value_says_where_to_get_it():
+    builder = gw.GraphBuilder("g")
+    builder.add("y", "Relu", [builder.add("w", "Variable", kind="parameter")])
+    with pytest.raises(gw.ValueNotKeptError, match="checkpoint"):
+        builder.build().value("w")
+    with pytest.raises(gw.ValueNotKeptError, match=r"gw\.capture"):
+        builder.build().value("y")
