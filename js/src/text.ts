@@ -47,7 +47,10 @@ export function numberText(value: Cell | undefined): string {
   if (Number.isNaN(value)) text = "NaN";
   else if (size >= Number.MAX_VALUE) text = "inf";
   else if (size >= 1e4 || (size > 0 && size < 1e-3)) {
-    text = size.toExponential(1).replace(".0e", "e").replace("e+", "e").replace("-", "−");
+    text = size
+      .toExponential(2)
+      .replace(/\.?0*e\+?/, "e")
+      .replace("-", "−");
   }
   return value < 0 ? `−${text}` : text;
 }

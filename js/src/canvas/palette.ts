@@ -83,6 +83,16 @@ export function scaleColor(fraction: number): string {
   return interpolateYlGnBu(0.04 + 0.86 * fraction);
 }
 
+/** On the canvas the largest values must stand out most, so a dark one turns the scale round. */
+export function onScale(fraction: number, palette: Palette): number {
+  return palette === DARK ? 1 - fraction : fraction;
+}
+
+export function scaleGradient(palette = LIGHT): string {
+  const stops = [0, 0.25, 0.5, 0.75, 1].map((fraction) => scaleColor(onScale(fraction, palette)));
+  return `linear-gradient(to right, ${stops})`;
+}
+
 export function scaleFraction(value: number, { low, high, log }: Legend): number {
   if (low === null || high === null) return 1;
   if (high <= low) return value > low || low !== 0 ? 1 : 0;
@@ -104,7 +114,7 @@ export function markSwatch(
     return tone === "none" ? undefined : palette.tones[tone];
   }
   if (legend.combine === "sum" && mark.value === 0) return undefined;
-  const fraction = scaleFraction(mark.value, legend);
+  const fraction = onScale(scaleFraction(mark.value, legend), palette);
   const ink = fraction > 0.58 ? "#ffffff" : LIGHT.ink;
   return { fill: scaleColor(fraction), stroke: palette.edge, ink };
 }

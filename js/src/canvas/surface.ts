@@ -62,7 +62,7 @@ export class Surface {
       // A notebook hides cells that are out of sight; the view should be the same when they return.
       if (width === 0 || height === 0) return;
       const before = this.size.peek();
-      if (!this.untouched && before.width > 0) this.panBy((before.width - width) / 2, 0);
+      if (!this.untouched && before.width > 0) this.keepInView(before, { width, height });
       this.size.value = { width, height };
       this.draw();
     });
@@ -99,6 +99,16 @@ export class Surface {
   panBy(dx: number, dy: number): void {
     const { x, y, k } = this.camera.peek();
     this.moveTo({ x: x - dx, y: y - dy, k });
+  }
+
+  /** After a resize, holds the middle still, unless that would hide the selection. */
+  private keepInView(before: Size, after: Size): void {
+    const selected = this.look.peek()?.emphasis.selected;
+    const wasInView = selected && overlaps(selected, viewOf(this.camera.peek(), before));
+    this.panBy((before.width - after.width) / 2, 0);
+    if (wasInView && selected.box.kind !== "open") {
+      this.moveTo(nudged(this.camera.peek(), selected, after));
+    }
   }
 
   private present({ scene, paint, intent }: Take, size: Size): void {

@@ -1,18 +1,16 @@
 import type { App } from "../app.ts";
-import { FAMILIES, paletteFor, scaleColor } from "../canvas/palette.ts";
+import { FAMILIES, type Palette, paletteFor, scaleGradient } from "../canvas/palette.ts";
 import type { Surface } from "../canvas/surface.ts";
 import type { Legend, Tone } from "../protocol.ts";
 import { measureText } from "../text.ts";
 
-export const SCALE_GRADIENT = `linear-gradient(to right, ${[0, 0.25, 0.5, 0.75, 1].map(scaleColor)})`;
-
-function Scale({ legend }: { legend: Legend }) {
+function Scale({ legend, palette }: { legend: Legend; palette: Palette }) {
   const { title, low, high, unit, log } = legend;
   if (low === null || high === null) return <div>{title}: nothing known</div>;
   return (
     <>
       <div>{log ? `${title} (log)` : title}</div>
-      <div class="ramp" style={{ background: SCALE_GRADIENT }} />
+      <div class="ramp" style={{ background: scaleGradient(palette) }} />
       <div class="ends">
         <span>{measureText(low, unit)}</span>
         <span>{measureText(high, unit)}</span>
@@ -23,7 +21,8 @@ function Scale({ legend }: { legend: Legend }) {
 
 export function ColourLegend({ app, surface }: { app: App; surface: Surface }) {
   const legend = surface.look.value?.paint?.legend;
-  const { tones } = paletteFor(app.state.dark.value);
+  const palette = paletteFor(app.state.dark.value);
+  const { tones } = palette;
   const shown = new Set<string | undefined>(
     surface.scene.value?.boxes.map(({ box }) => box.family),
   );
@@ -32,7 +31,7 @@ export function ColourLegend({ app, surface }: { app: App; surface: Surface }) {
     : Object.entries(FAMILIES).flatMap(([family, key]) => (shown.has(family) ? [key] : []));
   return (
     <div class="legend">
-      {legend && legend.categories.length === 0 && <Scale legend={legend} />}
+      {legend && legend.categories.length === 0 && <Scale legend={legend} palette={palette} />}
       {legend && legend.categories.length > 0 && keys.length === 0 && (
         <div>{legend.title}: nothing known</div>
       )}

@@ -2,9 +2,8 @@
 
 import { useState } from "preact/hooks";
 import type { App } from "../../app.ts";
-import { scaleColor } from "../../canvas/palette.ts";
+import { scaleColor, scaleGradient } from "../../canvas/palette.ts";
 import { useAnswer } from "../../data/use-answer.ts";
-import { SCALE_GRADIENT } from "../../panels/legend.tsx";
 import { Pending } from "../../panels/pending.tsx";
 import { numberText } from "../../text.ts";
 import type { Tab } from "../feature.ts";
@@ -107,7 +106,7 @@ function Chart({
       <div class="key">
         <span>step {steps[0]}</span>
         {own ? "low" : numberText(overall[0])}
-        <span class="ramp" style={{ background: SCALE_GRADIENT }} />
+        <span class="ramp" style={{ background: scaleGradient() }} />
         {own ? "high" : `${numberText(overall[1])} (log)`}
         {broken.some((rows) => rows.length > 0) && (
           <b style={{ background: BROKEN }}>NaN or +inf</b>
