@@ -27,11 +27,11 @@ def test_the_first_screen_shows_the_whole_model_readably(show):
 def test_the_selection_stays_in_view_when_the_canvas_shrinks(show):
     widget = gw.show(layered_graph(1, ops=60))
     page = show(widget)
-    widget.focus("layer.0/Relu_30")
+    widget.focus("layer.0/Relu_40")
     ready(page)
     widget.height = 400
     page.kernel.wait_until(lambda: host(page).bounding_box()["height"] < 410)
-    assert in_view(page, boxes(page)["layer.0/Relu_30"])
+    assert in_view(page, boxes(page)["layer.0/Relu_40"])
 
 
 def test_a_long_chain_opens_readably_at_its_start(show):
