@@ -190,3 +190,13 @@ def test_a_shape_rule_is_not_given_more_axes_than_a_tensor_may_have(monkeypatch)
     monkeypatch.setattr(reshaping, "unknown", lambda: pytest.fail("the rule went through them"))
     graph = gw.load(onnx_op("Reshape", [[2]], shape=[-1] * 1_000))
     assert graph.get_tensor_properties("y").shape is None
+
+
+def test_a_readable_line_is_not_searched_to_its_end_for_every_attribute():
+    def dump(count):
+        attrs = ", ".join(['k: {"x}'] * count)
+        return f'graph("g"):\n  %a : [#users=1] = Node[type=A] (attrs = {{{attrs}}})\n'
+
+    assert gw.load(dump(3)).node("a").attrs == {"k": '{"x}'}
+    with pytest.raises(gw.FormatError, match="unknown kinds"):
+        gw.load(dump(20_000))

@@ -14,8 +14,11 @@ from graphwidget.formats.readable.values import (
     unquoted,
 )
 from graphwidget.graph.dump.spelling import BARE_KEY
+from graphwidget.graph.dump.vocabulary import Printed
 from graphwidget.graph.tensor_type import TensorType
 
+# On one line. Each is first tried as a list of strings, which can read to the end of the line.
+_MAX_DOUBTFUL = 64
 _HEADER = re.compile(rf'graph\((?:e({QUOTED})|"(.*)")\):')
 _DEFINITION = re.compile(
     rf'%({QUOTED}|[^"](?:[^ ]++| (?!:))*+) : (?:({TYPE}) )?\[#?users=([0-9]{{1,18}})\] = '
@@ -126,12 +129,17 @@ def _parse_arguments(line: str, position: int, node: NodeLine) -> None:
         return
     else:
         raise ValueError("'inputs = (...)', 'attrs = {...}' or ')'")
+    doubtful = 0
     while key := _KEY.match(line, position):
         if subgraph := _SUBGRAPH.match(line, key.end()):
             node.subgraphs.append((key[1], unquoted(subgraph[1])))
             position = subgraph.end()
         else:
-            node.attrs[unquoted(key[1])], position = attribute_value(line, key.end())
+            value, position = attribute_value(line, key.end())
+            node.attrs[unquoted(key[1])] = value
+            doubtful += isinstance(value, Printed) and '"' in value
+            if doubtful > _MAX_DOUBTFUL:
+                raise ValueError(f"at most {_MAX_DOUBTFUL} values of unknown kinds that hold text")
         if not line.startswith(", ", position):
             break
         position += 2
