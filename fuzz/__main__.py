@@ -16,11 +16,12 @@ from contextlib import suppress
 from pathlib import Path
 from random import Random
 
-_OUTPUT = Path(__file__).parents[1] / "build/fuzz"
+_ROOT = Path(__file__).parents[1]
+_OUTPUT = _ROOT / "build/fuzz"
 _MEMORY_BYTES = 3 << 30
 _LONGEST_INPUT = 100_000
 # Instrumented code is several times slower, so only the parsers guide the search.
-_GUIDES = ["formats", "devices", "runs.storage", "runs.mindspore_dump", "widget.tensors.slicing"]
+_GUIDES = (".formats.", ".devices.", ".storage.", ".mindspore_dump.", ".slicing")
 
 
 def _start(name: str):
@@ -51,15 +52,24 @@ def _finish(name: str, findings) -> None:
 def search(name: str, seconds: int) -> None:
     import atheris
 
-    guides = [f"graphwidget.{package}" for package in _GUIDES]
-    with atheris.instrument_imports(include=guides):
+    paths = (path.relative_to(_ROOT) for path in _ROOT.glob("graphwidget/**/*.py"))
+    modules = (".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in paths)
+    others = [module for module in modules if not any(part in f"{module}." for part in _GUIDES)]
+    with atheris.instrument_imports(include=["graphwidget"], exclude=others):
         target, findings, corpus = _start(name)
     deadline = None
+    read: set[int] = set()  # the hashes of the inputs that gave a result
+    parents = dict.fromkeys(target.seeds())  # those of them that are in the corpus
 
     def mutate(data: bytes, longest: int, seed: int) -> bytes:
         nonlocal deadline  # The clock starts once the corpus has been read.
         deadline = deadline or time.process_time() + seconds
-        rng, changed = Random(seed), data
+        rng = Random(seed)
+        if hash(data) in read:
+            parents[data] = None
+        elif rng.random() < 0.9:  # Changing a refused input mostly gives another.
+            data = rng.choice(list(parents))
+        changed = data
         for _ in range(rng.choice([1, 1, 2, 3])):
             changed = target.mutate(rng, changed)
         if rng.random() < 0.05 and not data.startswith(b"PK"):
@@ -69,13 +79,15 @@ def search(name: str, seconds: int) -> None:
     def run(data: bytes) -> None:
         if deadline and time.process_time() > deadline:
             _finish(name, findings)
-        findings.attempt(data, thorough=zlib.crc32(data) % target.thorough_every == 0)
+        if findings.attempt(data, thorough=zlib.crc32(data) % target.thorough_every == 0):
+            read.add(hash(data))
 
     options = {
         "max_len": _LONGEST_INPUT,
         "len_control": 0,
         "mutate_depth": 2,
         "cross_over": 0,
+        "reduce_inputs": 0,
         "timeout": 600,  # for a hang in compiled code, which no Python signal ends
         "rss_limit_mb": 0,
         "artifact_prefix": f"{corpus.parent}{os.sep}",

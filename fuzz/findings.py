@@ -25,7 +25,8 @@ class Findings:
         self.sizes: dict[str, int] = {}  # of the input kept for each fault
         signal.signal(signal.SIGPROF, _interrupt)
 
-    def attempt(self, data: bytes, *, thorough: bool) -> None:
+    def attempt(self, data: bytes, *, thorough: bool) -> bool:
+        """Whether it gave a result."""
         self.tried += 1
         try:
             signal.setitimer(signal.ITIMER_PROF, SLOW_SECONDS)
@@ -33,11 +34,13 @@ class Findings:
                 self._target.exercise(data, thorough)
             finally:
                 signal.setitimer(signal.ITIMER_PROF, 0)
-            self.accepted += 1
         except GraphError:
-            pass
+            return False
         except (Exception, TooSlow) as error:
             self._keep(data, error)
+            return False
+        self.accepted += 1
+        return True
 
     def _keep(self, data: bytes, error: BaseException) -> None:
         frames = traceback.extract_tb(error.__traceback__)

@@ -10,6 +10,7 @@ import numpy as np
 
 import graphwidget as gw
 from fuzz import folders
+from graphwidget.formats.registry import require
 from graphwidget.runs.step import Step, blank_stats
 
 ROOT = Path(__file__).parents[1]
@@ -44,6 +45,51 @@ def fixtures(pattern: str) -> list[bytes]:
 
 def texts(*samples: str) -> list[bytes]:
     return [sample.encode() for sample in samples]
+
+
+def onnx_models() -> list[bytes]:
+    """The samples, and one with an exporter's notes that computes with its own sizes."""
+    import onnx.parser
+
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g (float[B, S, 8] x) => (y)
+        <int64[3] k = {1, 2, -1}, int64[1] i = {1}, float[1] val_1 = {1}> {
+            s = Shape(x)  a = Mul(s, k)  b = Div(a, k)  c = Mod(b, k)  d = Max(c, s)
+            e = Less(d, k)  f = Where(e, k, s)  h = Cast<to = 1>(f)  j = Floor(h)
+            m = Gather(s, i)  n = Slice(x, i, m, i)  r = Reshape(n, f)  y = Add(r, val_1)
+        }""")
+    for number, node in enumerate(model.graph.node):
+        for key, note in {
+            "name_scopes": f"['', 'layers.{number // 5}', 'layers.{number // 5}.mlp', 'op']",
+            "class_hierarchy": "['a.Net', 'a.Block', 'a.Mlp', 'aten.op']",
+            "stack_trace": f'File "m.py", line {number % 2}, in forward',
+        }.items():
+            node.metadata_props.add(key=f"pkg.torch.onnx.{key}", value=note)
+    return [*fixtures("onnx/*.onnx"), model.SerializeToString()]
+
+
+def graph_defs() -> list[bytes]:
+    """The samples, and one without shapes that has an op for each kind of shape rule."""
+    graph = require("tensorboard.compat.proto.graph_pb2", "tensorboard", "This").GraphDef()
+    for name, sizes in {"x": [2, 4, 4, 1], "w": [2, 2, 1, 3], "m": [3, 3]}.items():
+        shape = graph.node.add(name=name, op="Placeholder").attr["shape"].shape
+        for size in sizes:
+            shape.dim.add(size=size)
+    for name, values in {"axis": [1], "order": [0, 2, 1, 3], "pads": [1] * 8, "to": [-1]}.items():
+        tensor = graph.node.add(name=name, op="Const").attr["value"].tensor
+        tensor.dtype, tensor.int_val[:] = 3, values
+        tensor.tensor_shape.dim.add(size=len(values))
+    ops = """Conv2D x w, DepthwiseConv2dNative x w, MaxPool x, MatMul m m, BatchMatMul x m, Add x x,
+        Reshape x to, Sum x axis, Squeeze x, ConcatV2 x x axis, Split axis x, Unpack x, Pack x x,
+        Pad x pads, ExpandDims x axis, Transpose x order, Fill order"""
+    for op, *inputs in map(str.split, ops.split(",")):
+        attrs = graph.node.add(name=op, op=op, input=inputs).attr
+        if op in ("Conv2D", "DepthwiseConv2dNative", "MaxPool"):
+            attrs["padding"].s = b"VALID"
+            attrs["strides"].list.i[:] = attrs["ksize"].list.i[:] = [1, 2, 2, 1]
+        else:
+            attrs["axis"].i = attrs["num"].i = attrs["num_split"].i = 2
+    return [*fixtures("graphdef/*.pb"), graph.SerializeToString(deterministic=True)]
 
 
 def onnx_conformance_models() -> list[bytes]:

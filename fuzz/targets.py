@@ -99,18 +99,24 @@ def _mindspore_as_text() -> list[bytes]:
     return [str(graph).encode()]
 
 
+def _files(pattern: str) -> Callable[[], list[bytes]]:
+    return partial(seeds.fixtures, pattern)
+
+
 def _fields(schema: Callable[[], Any], words: Callable[[], Any] = tuple) -> plain.Mutator:
     return mostly(messages.binary(schema, words), flip_bytes)
 
 
-def _binary(pattern: str, schema: Callable[[], Any], words: Callable[[], Any] = tuple) -> Target:
+def _binary(
+    samples: Callable[[], list[bytes]], schema: Callable[[], Any], words: Callable[[], Any] = tuple
+) -> Target:
     stretch = messages.binary(schema, change=messages.stretch_message)
-    return Target(partial(seeds.fixtures, pattern), _fields(schema, words), _load, stretch)
+    return Target(samples, _fields(schema, words), _load, stretch)
 
 
 def _events(pattern: str, schema: Callable[[], Any], words: Callable[[], Any] = tuple) -> Target:
     mutate = mostly(messages.records(_fields(schema, words)), flip_bytes)
-    return Target(partial(seeds.fixtures, pattern), mutate, _load)
+    return Target(_files(pattern), mutate, _load)
 
 
 def _text_file(samples: Callable[[], list[bytes]], mutate: plain.Mutator = change_text) -> Target:
@@ -140,32 +146,30 @@ _DUMP_FILES = {
 }
 
 TARGETS = {
-    "onnx": _binary("onnx/*.onnx", _onnx, _onnx_ops),
-    "onnx_ops": _binary("onnx/loop.onnx", _onnx, _onnx_ops)._replace(
+    "onnx": _binary(seeds.onnx_models, _onnx, _onnx_ops),
+    "onnx_ops": _binary(_files("onnx/loop.onnx"), _onnx, _onnx_ops)._replace(
         slow_seeds=seeds.onnx_conformance_models
     ),
     "onnx_external": _split_model(seeds.onnx_with_external_data, _onnx),
-    "graphdef": _binary("graphdef/*.pb", _graph_def, _tensorflow_ops),
-    "graphdef_text": _text_file(partial(seeds.fixtures, "graphdef/*.pbtxt")),
-    "metagraph": _binary("metagraph/*.meta", _meta_graph, _tensorflow_ops),
-    "savedmodel": _binary("savedmodel/*.pb", _saved_model, _tensorflow_ops),
+    "graphdef": _binary(seeds.graph_defs, _graph_def, _tensorflow_ops),
+    "graphdef_text": _text_file(_files("graphdef/*.pbtxt")),
+    "metagraph": _binary(_files("metagraph/*.meta"), _meta_graph, _tensorflow_ops),
+    "savedmodel": _binary(_files("savedmodel/*.pb"), _saved_model, _tensorflow_ops),
     "tfevents": _events("tfevents/events*", _event, _tensorflow_ops),
-    "tflite": Target(
-        partial(seeds.fixtures, "tflite/*.tflite"), mostly(plain.change_word, flip_bytes), _load
-    ),
-    "hlo": _text_file(partial(seeds.fixtures, "hlo/*.hlo")),
-    "readable": _text_file(partial(seeds.fixtures, "readable/*.txt")),
+    "tflite": Target(_files("tflite/*.tflite"), mostly(plain.change_word, flip_bytes), _load),
+    "hlo": _text_file(_files("hlo/*.hlo")),
+    "readable": _text_file(_files("readable/*.txt")),
     "ge_proto": _text_file(
-        partial(seeds.fixtures, "ge_proto/*.txt"),
+        _files("ge_proto/*.txt"),
         messages.text(lambda: _formats("ascend.schema").Model),
     ),
-    "mindspore": _binary("mindspore/*.pb", _mindspore("Model")),
-    "mindspore_json": _text_file(partial(seeds.fixtures, "mindspore/*.json"), change_json),
+    "mindspore": _binary(_files("mindspore/*.pb"), _mindspore("Model")),
+    "mindspore_json": _text_file(_files("mindspore/*.json"), change_json),
     "mindspore_text": _text_file(
         _mindspore_as_text, messages.text(_mindspore("Graph", by_name=True))
     ),
     "mindspore_summary": _events("mindspore/*_MS", _mindspore("Event")),
-    "mindir": _binary("mindir/*.mindir", _mindir),
+    "mindir": _binary(_files("mindir/*.mindir"), _mindir),
     "mindir_external": _split_model(seeds.mindir_with_external_data, _mindir),
     "model_folder": Target(
         seeds.model_folders, folders.folder({"": flip_bytes}), partial(_load_in_folder, ".")
