@@ -96,12 +96,22 @@ def inner_jaxprs(equation: Any) -> list[Inner]:
     return []
 
 
+def scan_counts(equation: Any) -> tuple[int, int]:
+    """How many of a scan's operands are captured, and how many are carried."""
+    params = equation.params
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    captured, carried, _ = params["ft_in"].unpack()  # as in JAX 0.12
+    return len(captured), len(carried)
+
+
 def input_names(equation: Any, inner: Inner) -> list[str]:
     """A body's inputs by their role: captured from outside, carried round, or sliced."""
-    name, params = equation.primitive.name, equation.params
+    name = equation.primitive.name
     count = len(opened(inner.jaxpr)[0].invars)
     if name == "scan":
-        roles = ["captured"] * params["num_consts"] + ["carry"] * params["num_carry"]
+        captured, carried = scan_counts(equation)
+        roles = ["captured"] * captured + ["carry"] * carried
         roles += ["slice"] * (count - len(roles))
     elif name == "while":
         carried = len(equation.outvars)
