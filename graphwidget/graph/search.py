@@ -103,7 +103,12 @@ def category_mask(columns: Columns, category: str) -> NDArray[np.bool_]:
 
 
 def _is_backward(name: str, full_name: str) -> bool:
-    return "gradients" in (name[:10].lower().split("/")[0], full_name[:10].lower().split("/")[0])
+    # The first test is the quick one.
+    could_be = name[:1] in ("g", "G") or full_name[:1] in ("g", "G")
+    return could_be and "gradients" in (
+        name[:10].lower().split("/")[0],
+        full_name[:10].lower().split("/")[0],
+    )
 
 
 def _is_weight(columns: Columns, node: int) -> bool:

@@ -223,7 +223,7 @@ class GraphWidget(WidgetTraits):
     def save_html(self, path: str | os.PathLike[str], *, values: bool = False) -> None:
         """Writes one file that works offline. Tensor values are left out unless asked for."""
         traits = self.get_state([*TRAIT_NAMES, "_info", "_reveals"])
-        with self._view.lock, collector_paused():
+        with self._view.lock, collector_paused(), elapsed_time_shown("Saving the page"):
             write_html(self._view, traits, path, values=values)
 
     def close(self) -> None:

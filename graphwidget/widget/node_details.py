@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from graphwidget.graph.columns import Columns
-from graphwidget.graph.draft import Kind
 from graphwidget.graph.errors import GraphError
 from graphwidget.graph.tensor_type import shape_text
 from graphwidget.widget.wire import Json
@@ -47,12 +46,12 @@ def _without_empty(found: Json) -> Json:
 
 
 def group_by_attributes(columns: Columns) -> list[Json]:
-    """Ops by their attributes and source line: all that a large saved page has room for."""
-    ops = np.flatnonzero(columns.kind == Kind.OP)
-    alike = columns.details.first_alike(ops.tolist())
+    """Nodes by their attributes and source line: all that a large saved page has room for."""
+    alike = columns.details.first_alike(range(len(columns)))
+    locations = columns.locations.take(np.arange(len(columns)))
     groups: dict[tuple[int, str | None], list[str]] = {}
-    for node, first, location in zip(ops.tolist(), alike, columns.locations.take(ops), strict=True):
-        groups.setdefault((first, location), []).append(columns.names[node])
+    for name, first, location in zip(columns.names, alike, locations, strict=True):
+        groups.setdefault((first, location), []).append(name)
     described = (
         (_without_empty({**_attributes(columns, node), "location": location}), names)
         for (node, location), names in groups.items()

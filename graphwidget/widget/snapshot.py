@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
+from graphwidget.graph.columns import Columns
+from graphwidget.graph.search import CATEGORIES, category_mask
 from graphwidget.widget import wire
 from graphwidget.widget.features import all_features
 from graphwidget.widget.node_details import describe_each, group_by_attributes
@@ -105,8 +107,15 @@ def _details(view: View, budget: Budget) -> dict[str, Any]:
     return dict(view.cache["details"][1])
 
 
+def _categories(columns: Columns) -> dict[str, list[str]]:
+    masks = ((name, category_mask(columns, name).tolist()) for name in CATEGORIES)
+    return {name: list(compress(columns.names, mask)) for name, mask in masks}
+
+
 def pack_answers(view: View, budget: Budget, *, values: bool = False) -> str:
-    answers = _details(view, budget)
+    answers, columns = _details(view, budget), view.graph.columns
+    if budget is EXPORT and len(columns) <= budget.whole:
+        answers[wire.answer_key("categories", {})] = _categories(columns)
     for feature in all_features():
         answers.update(feature.stored_answers(view, export=budget is EXPORT, values=values))
     return wire.pack(answers)

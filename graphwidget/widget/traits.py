@@ -86,7 +86,9 @@ class WidgetTraits(anywidget.AnyWidget):
         value = _color_from_json(value, self) if name == "color" else value
         self.traits()[name]._validate(self, value)
 
-    def _scope_name(self, name: str) -> str:
+    def _scope_name(self, name: object) -> str:
+        if not isinstance(name, str):
+            raise InvalidArgumentError(f"A scope's name is a str; got {name!r:.80}.")
         picture = self._view.picture
         place = picture.place(name)
         if place.scope < 0:

@@ -3,6 +3,7 @@
 import { batch, computed, effect, signal } from "@preact/signals";
 import { Client, messageOf, PATIENCE_MS } from "./data/client.ts";
 import { Pages, Paint } from "./data/pages.ts";
+import { savedSearch } from "./data/search.ts";
 import { Navigation } from "./navigation.ts";
 import type { FoldOptions } from "./picture/fold.ts";
 import type { Mark, PageTables, PaintSnapshot, Snapshot, TraitValues } from "./protocol.ts";
@@ -54,6 +55,12 @@ export class App {
     this.navigation = new Navigation(this);
     this.followKernel();
     if (!transport.offline) this.watchUnapplied();
+    else {
+      this.client.standIns.set("search", async ({ query }) => {
+        const pages = this.pages.peek();
+        return pages ? savedSearch(pages, this.client, String(query)) : undefined;
+      });
+    }
   }
 
   /** Runs now and whenever a signal that it read changes, until the view closes. */

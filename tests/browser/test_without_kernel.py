@@ -53,6 +53,45 @@ def test_a_saved_page_works_offline(open_saved):
 def test_a_large_saved_page_has_every_nodes_attributes(open_saved, monkeypatch):
     monkeypatch.setattr(snapshot, "NOTEBOOK", snapshot.Budget(2, 2, 2, 10**6))
     explore(open_saved(small_graph().show(expanded=[])))
+    b = gw.GraphBuilder("g")
+    b.add("c", "Const", kind="constant", attrs={"origin": "folding"})
+    page = open_saved(b.build([b.add("y", "Relu", [b.add("x", "Relu", ["c"])])]).show(selected="c"))
+    page.get_by_role("tab", name="Details").click()
+    expect(page.get_by_role("tabpanel")).to_contain_text("originfolding")
+
+
+def test_a_saved_page_searches_as_python_does_and_outlives_a_slow_regex(open_saved):
+    graph = gw.load(gw.examples.transformer())
+    page = open_saved(graph.show())
+    page.get_by_role("searchbox").fill(r"/(\w+.?)+Softmax$x/")
+    expect(page.get_by_role("alert")).to_contain_text("over 3 seconds", timeout=20_000)
+    for query, found in {
+        "category:weight layer.1": graph.search("layer.1", category="weight"),
+        "/(query|key)+.MatMul/": graph.search("(query|key)+.MatMul", regex=True),
+    }.items():
+        page.get_by_role("searchbox").fill(query)
+        assert len(found) > 0
+        expect(page.locator(".found")).to_contain_text(f"{len(found)} found")
+
+
+def test_a_saved_page_lists_a_crowded_scopes_own_children(open_saved):
+    graph = layered_graph(1, ops=700)
+    page = open_saved(graph.show(selected="layer.0"))
+    page.get_by_role("tab", name="Nodes").click()
+    expect(page.get_by_role("grid")).to_contain_text(graph.list_nodes("layer.0").index[0][8:])
+
+
+def test_while_a_cell_runs_a_trace_follows_the_selection_through_unloaded_scopes(show):
+    widget = layered_graph(3_000).show(selected="x", trace="inputs")
+    page = show(widget)
+
+    def traced():
+        return {box["name"] for box in host(page).evaluate("host => host.boxes()") if box["traced"]}
+
+    page.kernel.wait_until(lambda: traced() == {"x"})
+    with page.kernel.paused():
+        widget.trace = "outputs"
+        page.kernel.wait_until(lambda: traced() >= {"x", "layer.0 – layer.99"})
 
 
 def test_a_saved_page_says_what_it_left_out(open_saved, monkeypatch):

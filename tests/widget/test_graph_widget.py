@@ -131,6 +131,14 @@ def test_a_large_graph_sends_only_its_first_pages():
     assert sum(len(page["items"]) for page in pages) < 2 * snapshot.NOTEBOOK.items
 
 
+def test_a_scope_name_that_is_no_text_is_refused_with_a_reply(widget, monkeypatch):
+    sent = []
+    monkeypatch.setattr(widget, "send", sent.append)
+    widget.set_state({"expanded": [[1]]})
+    assert widget.expanded == []
+    assert "is a str" in sent[0]["error"]
+
+
 def test_long_scope_names_count_against_what_is_sent():
     b = gw.GraphBuilder("g")
     b.add("/".join(["a" * 20] * 1_000), "Relu")

@@ -171,11 +171,16 @@ export class Painter {
         alpha: 0.45,
       });
     }
+    const card = (rect: Rect, own: Style) => {
+      // A receding card must still hide what lies under it.
+      if (alpha < 1) pen.rect(rect, radius, { fill: palette.background });
+      pen.rect(rect, radius, own);
+    };
     if (kind === "stack") {
       for (const by of [STACK_DEPTH, STACK_DEPTH / 2])
-        pen.rect({ ...face, x: face.x + by, y: face.y + by }, radius, style);
+        card({ ...face, x: face.x + by, y: face.y + by }, style);
     }
-    pen.rect(face, radius, {
+    card(face, {
       ...style,
       stroke: placed === look.hovered ? palette.accent : stroke,
       width: category?.odd ? Math.max(2.2, this.hairline) : style.width,

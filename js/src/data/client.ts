@@ -15,6 +15,8 @@ export function answerKey(kind: string, params: Params): string {
 export class Client {
   /** How many requests the kernel has been slow to answer. */
   readonly overdue = signal(0);
+  /** What answers in the kernel's place on a saved page, by the kind of request. */
+  readonly standIns = new Map<string, (params: Params) => Promise<unknown>>();
   private packed = "";
   private answers: Promise<Record<string, unknown>> = Promise.resolve({});
 
@@ -38,7 +40,7 @@ export class Client {
   }
 
   async ask<T>(kind: string, params: Params, quiet = false): Promise<Answer<T>> {
-    const data = await this.stored<T>(kind, params);
+    const data = (await (this.standIns.get(kind)?.(params) ?? this.stored(kind, params))) as T;
     return data === undefined ? this.askKernel(kind, params, quiet) : { data, buffers: [] };
   }
 

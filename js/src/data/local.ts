@@ -1,6 +1,6 @@
 /** Answers worked out from the pages alone, so that a busy or absent kernel is not missed. */
 
-import type { NodeItem, Page, Row, TableData, Trace, Wire } from "../protocol.ts";
+import type { Item, Page, Row, TableData, Trace, Wire } from "../protocol.ts";
 import type { Pages } from "./pages.ts";
 
 export type HistoryRow = {
@@ -13,23 +13,12 @@ export type HistoryRow = {
   shape: string | null;
 };
 
-export interface Match {
-  name: string;
-  op: string | null;
-}
-
-export interface Matches {
-  matches: Match[];
-  total: number;
-}
-
 /** `exact` says that the kernel would give the same. */
 export interface Local<T> {
   data: T;
   exact: boolean;
 }
 
-const MOST_MATCHES = 500;
 const MOST_ROWS = 1000;
 
 function historyRow(wire: Wire, type: HistoryRow["type"], depth: number): HistoryRow {
@@ -83,7 +72,7 @@ export function localHistory(
 }
 
 /** Every loaded page's items, depth first in execution order. */
-function* walk(pages: Pages, root: string) {
+export function* walk(pages: Pages, root: string) {
   const opened = (name: string) => {
     const page = pages.peek(name);
     return page?.items.map((item) => ({ page, item })).reverse() ?? [];
@@ -95,79 +84,65 @@ function* walk(pages: Pages, root: string) {
   }
 }
 
-/** The search field's syntax: text or /regex/, with op:Type and category:name filters. */
-export function parseQuery(query: string) {
-  const filter = /(?:^|\s)(op|category):(\S+)/g;
-  const filters = Object.fromEntries([...query.matchAll(filter)].map((m) => [m[1], m[2]]));
-  const text = query.replace(filter, "").trim();
-  const regex = text.length > 2 && text.startsWith("/") && text.endsWith("/");
-  return {
-    text: regex ? text.slice(1, -1) : text,
-    regex,
-    ops: filters.op?.toLowerCase().split(","),
-    category: filters.category as string | undefined,
-  };
-}
+const isGroup = (item?: Item) => item?.kind === "scope" && item.displayOnly === true;
 
-/** Throws for a bad regex. */
-export function localSearch(pages: Pages, query: string): Local<Matches> | undefined {
-  pages.version.value;
-  const { text, regex, ops, category } = parseQuery(query);
-  if (category) return undefined;
-  const pattern = regex ? new RegExp(text, "i") : undefined;
-  const lower = text.toLowerCase();
-  const matches: Match[] = [];
-  for (const { page, item } of walk(pages, "")) {
-    if (item.name === page.name || (item.kind === "scope" && item.displayOnly)) continue;
-    if (ops && !ops.includes(item.op?.toLowerCase() ?? "")) continue;
-    if (pattern ? pattern.test(item.name) : item.name.toLowerCase().includes(lower)) {
-      matches.push({ name: item.name, op: item.op ?? null });
-    }
+/** A scope's children as the graph has them: out of any loaded groups that only the widget has. */
+function childrenOf(pages: Pages, scope: Page): { page: Page; item: Item }[] {
+  const within = (page: Page) => page.items.map((item) => ({ page, item })).reverse();
+  const showsGroups = isGroup(pages.find(scope.name)?.item);
+  const children = [];
+  const pending = within(scope);
+  for (let next = pending.pop(); next; next = pending.pop()) {
+    const inside = !showsGroups && isGroup(next.item) && pages.peek(next.item.name);
+    if (inside) pending.push(...within(inside));
+    else if (next.item.name !== scope.name) children.push(next);
   }
-  const data = { matches: matches.slice(0, MOST_MATCHES), total: matches.length };
-  // Python's regex syntax is richer than JavaScript's.
-  return { data, exact: pages.snapshot.whole && !regex };
+  return children;
 }
 
-export function localListing(page: Page): Local<TableData> {
+export function localListing(pages: Pages, listed: Page): Local<TableData> {
   const known = (count: number) => (count < 0 ? null : count);
-  const rows = page.items
-    .filter((item) => item.name !== page.name)
-    .map((item): Row => {
-      const scope = item.kind === "scope" ? item : undefined;
-      const first = item.kind === "scope" ? undefined : page.wires[item.outs[0]];
-      const aggregated = scope?.scopeKind === "aggregation";
-      return {
-        name: item.name,
-        type: item.op ?? (aggregated ? "aggregation_scope" : "name_scope"),
-        module: scope?.label ?? null,
-        subnode_count: scope?.children ?? 0,
-        op_count: scope?.ops ?? Number(item.kind === "op"),
-        parameters: known(item.parameters ?? 0),
-        dtype: first?.dtype ?? null,
-        shape: first?.shape || null,
-      };
-    });
-  const exact = !page.items.some((item) => item.kind === "scope" && item.displayOnly);
-  return { data: { rows, total: rows.length }, exact };
+  const rows = childrenOf(pages, listed).map(({ page, item }): Row => {
+    const scope = item.kind === "scope" ? item : undefined;
+    const first = item.kind === "scope" ? undefined : page.wires[item.outs[0]];
+    const aggregated = scope?.scopeKind === "aggregation";
+    return {
+      name: item.name,
+      type: item.op ?? (aggregated ? "aggregation_scope" : "name_scope"),
+      module: scope?.label ?? null,
+      subnode_count: scope?.children ?? 0,
+      op_count: scope?.ops ?? Number(item.kind === "op"),
+      parameters: known(item.parameters ?? 0),
+      dtype: first?.dtype ?? null,
+      shape: first?.shape || null,
+    };
+  });
+  const exact = !listed.items.some(isGroup);
+  return { data: { rows: rows.slice(0, MOST_ROWS), total: rows.length }, exact };
 }
 
-/** The names of all nodes on a trace, and of the scopes that hold them. */
+/**
+ * The names of all nodes on a trace, and of the scopes that hold them. In a scope that is not
+ * loaded, every input is taken to reach every output.
+ */
 export function localTrace(pages: Pages, name: string, direction: Trace): Local<string[]> {
   pages.version.value;
   const producers = new Map<string, string[]>();
   const consumers = new Map<string, string[]>();
+  const link = (source: string, target: string) => {
+    if (!producers.get(target)?.push(source)) producers.set(target, [source]);
+    if (!consumers.get(source)?.push(target)) consumers.set(source, [target]);
+  };
   for (const { page, item } of walk(pages, "")) {
-    if (item.kind === "scope") continue;
-    const sources = item.ins.map((wire) => page.wires[wire].node);
-    producers.set(item.name, sources);
-    for (const source of sources) {
-      if (!consumers.get(source)?.push(item.name)) consumers.set(source, [item.name]);
+    if (item.kind !== "scope") for (const wire of item.ins) link(page.wires[wire].node, item.name);
+    else if (!pages.peek(item.name)) {
+      const [leaving, entering] = borderOf(pages, item.name) ?? [[], []];
+      for (const { node } of entering) link(node, item.name);
+      for (const { node } of leaving) link(item.name, node);
     }
   }
-  const isNode = (item: { kind: string }): item is NodeItem => item.kind !== "scope";
-  const inside = [...walk(pages, name)].map(({ item }) => item).filter(isNode);
-  const starts = producers.has(name) ? [name] : inside.map((item) => item.name);
+  const inside = [...walk(pages, name)].map(({ item }) => item.name);
+  const starts = producers.has(name) ? [name] : [name, ...inside];
   const reach = (edges: Map<string, string[]>) => {
     const seen = new Set(starts);
     for (const node of seen) for (const next of edges.get(node) ?? []) seen.add(next);

@@ -23,20 +23,24 @@ function useTrace({ app, surface }: Props): void {
   ];
   const wanted = name !== null && direction !== "none" && pages !== null;
   const version = pages?.version.value;
-  const local = useMemo(() => {
-    const found =
-      wanted && (pages.snapshot.whole || app.client.offline) && localTrace(pages, name, direction);
+  const estimate = useMemo(() => {
+    const found = wanted && localTrace(pages, name, direction);
     return found ? { ...found, data: { names: found.data } } : undefined;
   }, [wanted, pages, name, direction, version]);
+  const local = estimate?.exact || app.client.offline ? estimate : undefined;
   const scene = surface.scene.value;
   const open =
     scene?.boxes.filter(({ box }) => box.kind === "open").map(({ box }) => box.name) ?? [];
   const params = wanted && scene ? { name, direction, scopes: [scene.scope, ...open] } : null;
   const { data, error } = useAnswer<{ names: string[] }>(app, "trace", params, local);
+  // Until the kernel answers, the estimate stands in. Opening a scope keeps the last answer.
   useEffect(() => {
-    if (data || !wanted) surface.trace.value = data && new Set(data.names);
+    surface.trace.value = estimate && new Set(estimate.data.names);
+  }, [wanted, pages, name, direction]);
+  useEffect(() => {
+    if (data) surface.trace.value = new Set(data.names);
     if (error) app.report(error);
-  }, [data, error, wanted]);
+  }, [data, error]);
 }
 
 function Tooltip({ surface }: { surface: Surface }) {

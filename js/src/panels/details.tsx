@@ -21,6 +21,7 @@ interface NodeDetails {
   controls?: string[];
   users?: string[];
   problem?: string;
+  note?: string;
 }
 
 interface AttributeGroup {
@@ -100,7 +101,8 @@ function useNodeDetails(app: App, name: string | null): Asked<NodeDetails> {
   const groups = useAnswer<AttributeGroup[]>(app, "attributes", isAbsent ? {} : null);
   if (name === null || !isAbsent) return asked;
   const group = groups.data?.find(({ names }) => names.includes(name));
-  return { ...groups, data: groups.data && (group?.details ?? {}) };
+  const note = "A saved page of this size holds only attributes. Tensor history has the inputs.";
+  return { ...groups, data: groups.data && { ...group?.details, note } };
 }
 
 function Details({ app }: { app: App }) {
@@ -112,7 +114,7 @@ function Details({ app }: { app: App }) {
   const asked = useNodeDetails(app, isNode ? name : null);
   if (pages && name === "") return <GraphDetails snapshot={pages.snapshot} />;
 
-  const { fullName, device, location, problem, ...lists } = asked.data ?? {};
+  const { fullName, device, location, problem, note, ...lists } = asked.data ?? {};
   const {
     attrs = [],
     facts = [],
@@ -149,6 +151,7 @@ function Details({ app }: { app: App }) {
       <Section title="Attributes" pairs={attrs} />
       <Section title="Inputs and outputs" pairs={edges} />
       {!asked.data && <Pending asked={asked} />}
+      {note && <p class="note">{note}</p>}
       {problem && <p class="note bad">{problem}</p>}
     </div>
   );

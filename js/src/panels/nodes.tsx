@@ -32,9 +32,15 @@ function listedScope(app: App): string {
 function Nodes({ app }: { app: App }) {
   const [sort, setSort] = useState<Sort>();
   const scope = listedScope(app);
-  const page = app.pages.value?.peek(scope);
+  const pages = app.pages.value;
+  const page = pages?.peek(scope);
   const params = { scope, sort: sort?.key ?? null, descending: sort?.descending ?? false };
-  const asked = useAnswer<TableData>(app, "nodes", params, page && localListing(page));
+  const asked = useAnswer<TableData>(
+    app,
+    "nodes",
+    params,
+    pages && page ? localListing(pages, page) : undefined,
+  );
   if (!asked.data) return <Pending asked={asked} />;
   return (
     <Table

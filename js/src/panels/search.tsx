@@ -3,8 +3,7 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
 import type { App } from "../app.ts";
 import type { Surface } from "../canvas/surface.ts";
-import { messageOf } from "../data/client.ts";
-import { localSearch, type Match, type Matches, parseQuery } from "../data/local.ts";
+import { localSearch, type Match, type Matches } from "../data/search.ts";
 import { type Asked, useAnswer } from "../data/use-answer.ts";
 import { whole } from "../text.ts";
 import { Pending } from "./pending.tsx";
@@ -18,29 +17,15 @@ export interface Search {
   step(by: number): void;
 }
 
-// A browser cannot interrupt a regex, so one with a repeated group or many repeats goes to the
-// kernel, which can.
-const MAY_RUN_AWAY = /\)[*+{]|(?:[*+?{].*){4}/;
-
-function searchPages(app: App, query: string) {
-  const pages = app.pages.peek();
-  const { regex, text } = parseQuery(query);
-  const { offline } = app.client;
-  if (!pages || (regex && MAY_RUN_AWAY.test(text) && !offline)) return {};
-  try {
-    return { local: localSearch(pages, query) };
-  } catch (error) {
-    // Python's regex syntax differs a little, so the kernel may still accept it.
-    return offline ? { error: messageOf(error) } : {};
-  }
-}
-
 export function useSearch(app: App, surface: Surface): Search {
   const query = app.traits.query.value.trim();
   const pages = app.pages.value;
-  const { local, error } = useMemo(() => (query ? searchPages(app, query) : {}), [query, pages]);
-  const asked = useAnswer<Matches>(app, "search", query && !error ? { query } : null, local);
-  const found = error ? { ...asked, error } : asked;
+  const { offline } = app.client;
+  const local = useMemo(() => {
+    const found = query && pages ? localSearch(pages, query) : undefined;
+    return found && { ...found, exact: found.exact || offline };
+  }, [query, pages]);
+  const found = useAnswer<Matches>(app, "search", query && pages ? { query } : null, local);
   const matches = found.data?.matches;
   const selected = app.traits.selected.value;
   const position = matches?.findIndex(({ name }) => name === selected) ?? -1;
@@ -51,12 +36,7 @@ export function useSearch(app: App, surface: Surface): Search {
     surface.matches.value = matches?.map(({ name }) => name) ?? [];
   }, [matches]);
   useEffect(() => {
-    if (
-      steps === 0 ||
-      found.waiting ||
-      (found.approximate && !matches?.length && !app.client.offline)
-    )
-      return;
+    if (steps === 0 || found.waiting || (found.approximate && !matches?.length)) return;
     setSteps(0);
     if (!matches?.length) return;
     const from = position < 0 && steps < 0 ? 0 : position;
@@ -97,6 +77,7 @@ function resultRows(app: App, matches: Match[]): TreeRow[] {
 
 export function SearchResults({ app, search }: { app: App; search: Search }) {
   const { found, position, step } = search;
+  if (found.waiting && app.client.offline) return <p class="note late">Searching…</p>;
   if (!found.data) return <Pending asked={found} />;
   const { matches, total } = found.data;
   const count = position >= 0 ? `${position + 1} of ${whole(total)}` : `${whole(total)} found`;
@@ -111,14 +92,12 @@ export function SearchResults({ app, search }: { app: App; search: Search }) {
           ↓
         </button>
       </div>
-      {found.approximate && !app.client.offline && (
-        <p class="note late">Waiting for the kernel to confirm these…</p>
-      )}
-      {found.approximate && app.client.offline && !app.pages.value?.snapshot.whole && (
+      {found.approximate && <p class="note late">Waiting for the kernel to confirm these…</p>}
+      {app.client.offline && !app.pages.value?.snapshot.whole && (
         <p class="note">In the saved scopes only.</p>
       )}
       {total > matches.length && <p class="note">The first {matches.length} are listed.</p>}
-      {total === 0 && (app.client.offline || !found.approximate) && (
+      {total === 0 && !found.approximate && (
         <p class="note">Try a part of a name, /regex/, op:MatMul or category:weight.</p>
       )}
       <TreeView rows={resultRows(app, matches)} label="Search results" />
