@@ -288,3 +288,12 @@ def test_a_value_that_only_claims_to_be_text_is_refused(dtype, count, tmp_path):
         file.write(b"\xff" * 4)
     with pytest.raises(gw.FormatError, match="damaged"):
         gw.load_run(folder).value("fc/mul", 0)
+
+
+@pytest.mark.parametrize("facts", [{"device": [1]}, {"strides": "x"}, {"device_dims": 5}])
+def test_a_fact_of_the_wrong_type_is_damage(facts, tmp_path):
+    run = toy_run([X])
+    run.step_at().graph.columns.details.stored_facts[0] = facts
+    run.save(tmp_path / "run")
+    with pytest.raises(gw.FormatError, match="damaged"):
+        gw.load_run(tmp_path / "run").device_shapes()

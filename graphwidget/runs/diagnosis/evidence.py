@@ -225,6 +225,8 @@ class Evidence:
         value = self.value(tensor)
         if value is None or value.dtype.kind == "c":
             return None
+        if value.shape != shape:  # as in a dump whose device layout could not be undone
+            return None
         if value.dtype.kind != "f" or value.dtype.itemsize == 1:
             value = value.astype(np.float32)
         return np.asarray(_TESTS[bad](value))

@@ -99,3 +99,11 @@ def decode(data: Any, journal: Journal) -> Any:
         case dict():
             raise ValueError(f"unknown kind of value {list(data)[:1]}")
     return data
+
+
+def decode_by_name(data: Any, journal: Journal) -> dict[str, Any]:
+    return {str(name): value for name, value in decode(data, journal).items()}
+
+
+def text_or_none(data: Any) -> str | None:
+    return None if data is None else str(data)

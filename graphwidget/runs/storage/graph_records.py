@@ -18,11 +18,18 @@ from graphwidget.graph.errors import GraphError
 from graphwidget.graph.hierarchy import ScopeKind
 from graphwidget.graph.tensor_type import TensorType, checked_shape
 from graphwidget.runs.step import Phase, Roles
-from graphwidget.runs.storage.encoding import decode, encode, read_array, write_array
+from graphwidget.runs.storage.encoding import (
+    decode_by_name,
+    encode,
+    read_array,
+    text_or_none,
+    write_array,
+)
 from graphwidget.runs.storage.journal import Journal, Span, decoding
 
 _TEXT_LISTS = ("paths", "full_names", "ops", "tensor_names")
 _NUMBER_LISTS = ("kinds", "node_bodies", "output_counts", "operand_nodes", "operand_tensors")
+_TEXT_FACTS = ("device", "layout", "xla_shape", "device_dtype", "origin_format")
 _ROLE_LISTS = ("outputs", "losses", "applied")
 _ROLE_MAPS = ("gradients", "updates", "forward_of")
 
@@ -54,7 +61,7 @@ def read_structure(record: Mapping[str, Any], details: Details) -> Columns:
     draft.devices = {int(node): str(text) for node, text in record["devices"].items()}
     draft.locations = {int(node): str(text) for node, text in record["locations"].items()}
     draft.controls = [(source, target) for source, target in record["controls"]]
-    types = [TensorType(d and str(d), checked_shape(shape)) for d, shape in record["types"]]
+    types = [TensorType(text_or_none(d), checked_shape(shape)) for d, shape in record["types"]]
     draft.tensor_types = [types[code] for code in record["type_codes"]]
     for entry in record["bodies"]:
         body = Body(**entry)
@@ -70,6 +77,8 @@ def read_structure(record: Mapping[str, Any], details: Details) -> Columns:
 
 def check_ids(ids: Any, count: int, lowest: int = 0) -> None:
     found = np.asarray(ids)
+    if found.ndim != 1:
+        raise ValueError("ids are not a plain list")
     if found.size and (found.dtype.kind != "i" or found.min() < lowest or found.max() >= count):
         raise ValueError("an id is out of range")
 
@@ -88,10 +97,10 @@ def _check_draft(draft: Draft) -> None:
     check_ids(draft.node_bodies, len(draft.bodies))
     check_ids(draft.operand_nodes, nodes)
     check_ids(draft.operand_tensors, tensors, ABSENT)
-    check_ids(draft.controls, nodes)
+    check_ids([node for pair in draft.controls for node in pair], nodes)
     for number, body in enumerate(draft.bodies):
         check_ids([*body.inputs, *body.outputs], tensors)
-        check_ids(body.arguments, tensors, ABSENT)
+        check_ids([tensor for pair in body.arguments for tensor in pair], tensors, ABSENT)
         if body.owner >= 0:
             check_ids([draft.node_bodies[body.owner]], number)
 
@@ -123,13 +132,23 @@ class StoredDetails(Details):
     def _mapping(self, table: str, key: int) -> Mapping[str, Any]:
         with decoding(self._journal.path):
             found = self._record[table].get(str(key))
-            return {} if found is None else dict(decode(found, self._journal))
+            return {} if found is None else decode_by_name(found, self._journal)
 
     def attrs(self, node: int) -> Mapping[str, Any]:
         return self._mapping("attrs", node)
 
     def facts(self, tensor: int) -> Mapping[str, Any]:
-        return self._mapping("facts", tensor)
+        facts = self._mapping("facts", tensor)
+        with decoding(self._journal.path):
+            if not all(isinstance(facts.get(key), str | None) for key in _TEXT_FACTS):
+                raise ValueError("a tensor's device or layout is not text")
+            for key in ("device_dims", "strides"):
+                sizes = () if facts.get(key) is None else facts[key]
+                if isinstance(sizes, str) or not all(
+                    isinstance(n, int | str | None) for n in sizes
+                ):
+                    raise ValueError(f"a tensor's {key} are not a list of sizes")
+        return facts
 
     def input_names(self, node: int) -> Sequence[str]:
         with decoding(self._journal.path):

@@ -14,7 +14,14 @@ from graphwidget.graph.details import Details
 from graphwidget.graph.graph import Graph
 from graphwidget.runs.step import STATS, Hit, Reading, Roles, RunError, Status, Step
 from graphwidget.runs.storage import graph_records
-from graphwidget.runs.storage.encoding import decode, encode, read_array, write_array
+from graphwidget.runs.storage.encoding import (
+    decode,
+    decode_by_name,
+    encode,
+    read_array,
+    text_or_none,
+    write_array,
+)
 from graphwidget.runs.storage.journal import Journal, Recent, Span, decoding
 from graphwidget.runs.store import tensor_ids
 
@@ -125,8 +132,8 @@ class StepRecords:
                 graph,
                 self._table(spans.stats).reshape(graph.columns.tensor_count),
                 roles=self._read_roles(Span(*head["roles"]), graph),
-                attrs={int(node): dict(decode(found, journal)) for node, found in attrs.items()},
-                error=head["error"] and _revive(*head["error"]),
+                attrs={int(node): decode_by_name(found, journal) for node, found in attrs.items()},
+                error=None if head["error"] is None else _revive(*head["error"]),
                 hits=self.hits(number, spans) if head["hits"] else [],
             )
             if "before_update" in head and not brief:
@@ -150,7 +157,9 @@ class StepRecords:
         readings = {}
         for tensor, row, array in self.journal.read_json(span):
             stats = _parsed(np.array(tuple(decode(row, self.journal)), STORED_STATS).tobytes())
-            readings[tensor] = Reading(stats.item(), partial(self._array, array) if array else None)
+            readings[tensor] = Reading(
+                stats.tolist()[0], partial(self._array, array) if array else None
+            )
         return readings
 
     def _array(self, entry: Mapping[str, Any]) -> NDArray[Any]:
@@ -160,7 +169,7 @@ class StepRecords:
     def hits(self, number: int, spans: Spans) -> list[Hit]:
         with decoding(self.journal.path):
             return [
-                Hit(number, str(name), str(watch), decode(value, self.journal), str(detail))
+                Hit(number, str(name), str(watch), float(decode(value, self.journal)), str(detail))
                 for name, watch, value, detail in self.journal.read_json(spans.head)["hits"]
             ]
 
@@ -168,7 +177,7 @@ class StepRecords:
         """The id of each name in a step's graph, or -1."""
         with decoding(self.journal.path):
             ids = self._ids.get(span) or self._ids.put(span, self.journal.read_json(span))
-            return np.array([ids.get(name, -1) for name in names], dtype=np.int64)
+            return np.array([int(ids.get(name, -1)) for name in names], dtype=np.int64)
 
     def rows(self, span: Span, tensors: NDArray[np.int64]) -> NDArray[np.void]:
         size = STATS.itemsize
@@ -207,5 +216,5 @@ def _revive(node: str | None, name: str, message: str) -> RunError:
     kind = getattr(builtins, name, None)
     plain = not name.startswith("Unicode") and not name.endswith("Group")
     if plain and isinstance(kind, type) and issubclass(kind, Exception):
-        return RunError(node and str(node), kind(message))
-    return RunError(node and str(node), RecordedError(f"{name}: {message}"))
+        return RunError(text_or_none(node), kind(message))
+    return RunError(text_or_none(node), RecordedError(f"{name}: {message}"))

@@ -49,6 +49,13 @@ def test_an_origin_behind_an_unrecorded_tensor_is_said_to_be_uncertain():
     assert "may have begun earlier" in str(why)
 
 
+def test_a_value_in_another_shape_than_its_tensor_gives_no_positions():
+    bad = np.where(X < 0, np.nan, X)
+    run = run_of(("x", "Parameter", [], X), ("log", "Log", ["x"], bad))
+    run.step_at().values = {1: bad.ravel()}
+    assert (run.why().node, run.why().positions) == ("log", None)
+
+
 def test_a_run_without_statistics_is_not_checked():
     why = run_of(("x", "Parameter", [], None), ("log", "Log", ["x"], None)).why()
     assert not why.found and not why.checked
