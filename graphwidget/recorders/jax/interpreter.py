@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from graphwidget.formats.jax.equations import scan_counts
 from graphwidget.formats.jax.jaxpr import Block, Op
 from graphwidget.recorders.jax.iterations import IterationChoice
 
@@ -121,7 +122,7 @@ def _loop(
 
 def _scan(op: Op, operands: list[Any], trace: Trace) -> Sequence[Any]:
     params = op.equation.params
-    first, carried, length = params["num_consts"], params["num_carry"], params["length"]
+    (first, carried), length = scan_counts(op.equation), params["length"]
     carry, stacks = operands[first : first + carried], operands[first + carried :]
     choice: IterationChoice[Trace] = IterationChoice(carry)
     direction = -1 if params["reverse"] else 1

@@ -74,7 +74,7 @@ def test_no_hook_remains_after_an_exception_or_an_interrupt(error):
 def test_an_interrupt_anywhere_in_the_recorder_leaves_pytorch_as_it_was():
     model = nn.Linear(4, 2)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    excluded, held = torch._C._dispatch_tls_local_exclude_set(), []
+    excluded, held = str(torch._C._dispatch_tls_local_exclude_set()), []
 
     def interrupt_at(number):
         calls = itertools.count()
@@ -95,7 +95,7 @@ def test_an_interrupt_anywhere_in_the_recorder_leaves_pytorch_as_it_was():
                 train(model, optimizer, x)
         held.append(raised)  # as a notebook holds the last traceback
         assert nothing_is_installed()
-        assert torch._C._dispatch_tls_local_exclude_set() == excluded
+        assert str(torch._C._dispatch_tls_local_exclude_set()) == excluded
 
 
 def test_nothing_is_installed_in_a_skipped_step_and_nothing_on_the_model_ever():
