@@ -13,6 +13,7 @@ import psutil
 from playwright.sync_api import Browser, Error
 
 from benchmarks._models import CACHE
+from benchmarks._quiet import wait_until_idle
 from tests.browser.servers import listening
 
 CAP_SECONDS = 60
@@ -77,7 +78,7 @@ def time_peer(browser: Browser, peer: str, model: Path) -> float | None:
         page.add_init_script(_WATCH)
         if peer == "Model Explorer":
             address += "/?data=" + quote(json.dumps({"models": [{"url": str(model)}]}))
-        page.evaluate("new Promise(requestAnimationFrame)")
+        wait_until_idle()
         start = time.perf_counter()
         try:
             with page.expect_console_message(

@@ -7,6 +7,7 @@ import numpy as np
 
 import graphwidget as gw
 from benchmarks._models import generated_model, real_model
+from benchmarks._quiet import wait_until_idle
 from graphwidget.widget.bundle import bundle_text
 from graphwidget.widget.requests import answer
 from tests.browser.bare_page import bare_pages
@@ -47,7 +48,11 @@ def row(work, measured, limit, unit="ms"):
 
 
 def opening(page, title, labels):
-    times = [host(page).evaluate(OPEN, label) for label in labels]
+    times = []
+    for label in labels:
+        page.kernel.settle()
+        wait_until_idle()
+        times.append(host(page).evaluate(OPEN, label))
     row(f"Open a scope in {title}: slowest of {len(times)}", max(times), 100)
 
 
@@ -55,6 +60,7 @@ def frames(show, title, graph, scopes):
     page = show(graph.show(expanded=scopes, simplify=False))
     count = len(boxes(page))
     page.get_by_role("button", name="Fit").click()
+    wait_until_idle()
     times = page.get_by_role("application").evaluate(FRAMES)
     row(f"Pan and zoom, {count:,} boxes of {title}: 95th percentile", np.percentile(times, 95), 33)
     page.context.close()

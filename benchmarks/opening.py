@@ -6,10 +6,11 @@ import time
 import graphwidget as gw
 from benchmarks._models import CACHE, generated_model, real_model
 from benchmarks._peers import CAP_SECONDS, PEERS, SOFTWARE_WEBGL, time_peer
+from benchmarks._quiet import wait_until_idle
 from tests.browser.chromium import new_page, open_chromium
 from tests.browser.jupyterlab_host import LabNotebook, jupyterlab_server
 
-REPEATS = 3
+REPEATS = 5
 WARM_UP = "import time, graphwidget as gw\ngw.show(gw.examples.transformer(1)).close()"
 WHEN_DRAWN = """new Promise(resolve => {
   const timer = setInterval(() => {
@@ -22,6 +23,7 @@ WHEN_DRAWN = """new Promise(resolve => {
 
 def time_live(notebook, model):
     notebook.page.evaluate(f"void (window.drawn = {WHEN_DRAWN})")
+    wait_until_idle()
     notebook.add_cell(f"start = time.time()\nw = gw.show({str(model)!r})\nw")
     seconds = notebook.page.evaluate("window.drawn") - float(notebook.run("start"))
     notebook.run("w.close()")
@@ -31,12 +33,14 @@ def time_live(notebook, model):
 
 def time_saved(browser, model):
     page = new_page(browser, 1400, 900, dark=False)
-    page.evaluate("new Promise(requestAnimationFrame)")  # the tab is up, as it is for the peers
+    page.add_init_script(f"{WHEN_DRAWN}.then(console.log)")
+    wait_until_idle()
     start = time.time()
     widget = gw.show(model)
     widget.save_html(CACHE / "saved.html")
-    page.goto((CACHE / "saved.html").as_uri(), wait_until="commit")
-    seconds = page.evaluate(WHEN_DRAWN) - start
+    with page.expect_console_message() as drawn:
+        page.goto((CACHE / "saved.html").as_uri(), wait_until="commit")
+    seconds = float(drawn.value.text) - start
     page.context.close()
     widget.close()
     return seconds

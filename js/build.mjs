@@ -12,9 +12,17 @@ const local = (path) => fileURLToPath(new URL(path, import.meta.url));
 const output = process.argv[2] ?? local("../graphwidget/widget/static/widget.js");
 
 // esbuild has already printed its errors.
-const text = await bundleText(local("src/index.ts"), { format: "esm" }).catch(() =>
+const bundled = await bundleText(local("src/index.ts"), { format: "esm" }).catch(() =>
   process.exit(1),
 );
+// A saved page has the bundle inline, and calls this export by its name. Importing it from a blob
+// URL, as a notebook does, would take longer.
+const [, standalone] = bundled.match(/([\w$]+) as showStandalone[,}]/);
+const text = `${bundled}const showStandalone=${standalone};\n`;
+if (/<\/script|<!--/i.test(text)) {
+  console.error("The bundle holds text that would end an inline script.");
+  process.exit(1);
+}
 const bytes = Buffer.byteLength(text);
 if (bytes > MAX_BYTES) {
   console.error(`The bundle has ${bytes} bytes; the limit is ${MAX_BYTES}.`);

@@ -31,8 +31,9 @@ class Details:
         value = self.stored_values.get(node)
         return value() if callable(value) else value
 
-    def first_alike(self, nodes: Sequence[int]) -> Sequence[int]:
-        """For each node, one of them with the same attributes and value, to decode in its place."""
+    def first_alike(self, nodes: Sequence[int], *, values: bool = False) -> Sequence[int]:
+        """For each node, one of them to decode in its place: it has the same attributes and, if
+        asked for, the same value."""
         return nodes
 
     def input_names(self, node: int) -> Sequence[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import compress, count, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -93,22 +94,25 @@ def category_mask(columns: Columns, category: str) -> NDArray[np.bool_]:
         for node in np.flatnonzero(parameters).tolist():
             parameters[node] = _is_weight(columns, node)
         return parameters
-    backward: NDArray[np.bool_] = np.fromiter(
-        map(_is_backward, columns.names, columns.full_names), bool
-    )
+    backward = _backward_mask(columns)
     if wanted == "gradient":
         return backward & ~np.isin(columns.kind, (Kind.PARAMETER, Kind.CONSTANT))
     ops = {op.lower() for op in columns.ops.texts if op.lower().replace("_", "") in ACTIVATIONS}
     return columns.ops.among(ops) & ~backward
 
 
+def _backward_mask(columns: Columns) -> NDArray[np.bool_]:
+    names, full_names = columns.names, columns.full_names
+    mask = np.zeros(len(columns), dtype=bool)
+    # Few names pass this quick test.
+    for texts in (names, full_names):
+        for node in compress(count(), map(str.startswith, texts, repeat(("g", "G")))):
+            mask[node] = _is_backward(names[node], full_names[node])
+    return mask
+
+
 def _is_backward(name: str, full_name: str) -> bool:
-    # The first test is the quick one.
-    could_be = name[:1] in ("g", "G") or full_name[:1] in ("g", "G")
-    return could_be and "gradients" in (
-        name[:10].lower().split("/")[0],
-        full_name[:10].lower().split("/")[0],
-    )
+    return "gradients" in (name[:10].lower().split("/")[0], full_name[:10].lower().split("/")[0])
 
 
 def _is_weight(columns: Columns, node: int) -> bool:

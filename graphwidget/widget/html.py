@@ -24,10 +24,8 @@ script-src 'unsafe-inline' blob:; worker-src blob:; style-src 'unsafe-inline'; i
 <body style="margin:0">
 <div id="graph"><noscript>{summary}</noscript></div>
 <script type="application/json" id="data">{data}</script>
-<script type="module">
-const {{ bundle, traits }} = JSON.parse(document.getElementById("data").textContent);
-const url = URL.createObjectURL(new Blob([bundle], {{ type: "text/javascript" }}));
-(await import(url)).showStandalone(document.getElementById("graph"), traits);
+<script type="module">{bundle}
+showStandalone(document.getElementById("graph"), JSON.parse(document.getElementById("data").text));
 </script>
 </body>
 </html>
@@ -59,7 +57,8 @@ def write_html(view: View, traits: Json, path: str | os.PathLike[str], *, values
     page = _PAGE.format(
         title=html.escape(view.graph.name),
         summary=summary_html(repr(view.subject.shown)),
-        data=json.dumps({"bundle": bundle_text(), "traits": traits}).replace("<", "\\u003c"),
+        data=json.dumps(traits).replace("<", "\\u003c"),
+        bundle=bundle_text(),
     )
     target = Path(path).expanduser()
     if not target.parent.is_dir():

@@ -69,15 +69,14 @@ def pack_pages(view: View, scopes: list[int]) -> str:
 def _pack_pages(picture: Picture, scopes: list[int]) -> str:
     columns = picture.columns
     pages = page_tables(picture, scopes)
-    nodes = pages["nodes"]
-    whole = len(scopes) == len(picture.hierarchy) and not nodes["partial"]
+    whole = len(scopes) == len(picture.hierarchy) and not pages["nodes"]["partial"]
     return wire.pack(
         {
             "title": columns.name,
             "format": columns.source_format,
             "metadata": {str(key): str(text)[:2000] for key, text in columns.metadata.items()},
             "nodeCount": len(columns),
-            "sentCount": len(nodes["name"]),
+            "sentCount": int(picture.own_nodes.counts()[scopes].sum()),
             "ops": int(picture.listing.op_counts[0]),
             "parameters": int(picture.listing.parameters[0]),
             "whole": whole,

@@ -112,7 +112,11 @@ export interface PageTables {
   wireCounts: Numbers;
   /** A row of `nodes`, or the complement (~) of a row of `scopes`. */
   items: Numbers;
-  nodes: Table & { name: string[] };
+  /** One for each row of `nodes`, and then the producers that lie outside these pages. */
+  nodeNames: string[];
+  nodes: Table;
+  /** Each wire's `node`, as an index into `nodeNames`. */
+  producers: Numbers;
   scopes: Table & { name: string[] };
   wires: Table;
 }

@@ -171,11 +171,12 @@ def test_the_wheel_scrolls_the_notebook_until_the_widget_has_focus(show):
 
 
 def test_layout_falls_back_to_the_main_thread(show):
-    first = gw.show(small_graph())
+    graph = layered_graph(1, ops=100)  # too large to be laid out without asking for a worker
+    first = gw.show(graph)
     page = show(first)
     assert len(page.workers) == 1
     page.evaluate("() => { window.Worker = class { constructor() { throw new Error('no'); } }; }")
-    page.kernel.display(gw.show(small_graph()))
+    page.kernel.display(gw.show(graph))
     assert boxes(page, 1).keys() == boxes(page, 0).keys()
     with page.workers[0].expect_event("close"):
         first.close()

@@ -36,9 +36,11 @@ def _records(table, **shared):
 
 
 def read_pages(tables):
-    nodes, scopes = _records(tables["nodes"]), _records(tables["scopes"], kind="scope")
+    nodes = _records({"name": tables["nodeNames"], **tables["nodes"]})
+    scopes = _records(tables["scopes"], kind="scope")
+    producers = {"picks": tables["producers"], "values": tables["nodeNames"]}
     items = (nodes[row] if row >= 0 else scopes[~row] for row in _values(tables["items"]))
-    wires = iter(_records(tables["wires"]))
+    wires = iter(_records({"node": producers, **tables["wires"]}))
     item_counts, wire_counts = _values(tables["itemCounts"]), _values(tables["wireCounts"])
     return [
         {

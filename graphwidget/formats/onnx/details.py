@@ -55,28 +55,22 @@ class OnnxDetails(Details):
         found = call_bindings(site, proto, function) if function else site.attributes(proto)
         return {name: self._plain(attribute) for name, attribute in found.items()}
 
-    def first_alike(self, nodes: Sequence[int]) -> Sequence[int]:
+    def first_alike(self, nodes: Sequence[int], *, values: bool = False) -> Sequence[int]:
         seen: dict[object, int] = {}
-        found, ops = [], range(0)
+        found, span = [], range(0)
         for node in nodes:
-            if node not in ops:
+            if node not in span:
                 site = self.site(node)
-                # Attributes that a caller binds are not in the node itself.
-                ops = range(0) if site.bindings else range(site.first_op, site.first_weight)
-                protos = site.proto.node
-            key = self._likeness(protos[node - ops.start]) if node in ops else None
-            found.append(node if key is None else seen.setdefault(key, node))
+                span, protos = range(site.start, site.first_undefined), site.proto.node
+            key: object = node
+            if not site.first_op <= node < site.first_weight:
+                key = node if values else ()
+            elif not site.bindings:  # which the node's own attributes would refer to
+                proto = protos[node - site.first_op]
+                if not (self.functions and self._function(proto)):
+                    key = _likeness(proto, node) if proto.attribute else ()
+            found.append(seen.setdefault(key, node))
         return found
-
-    def _likeness(self, proto: NodeProto) -> object:
-        """Equal for nodes with the same attributes and value; None if that is costly to tell."""
-        if self._function(proto):
-            return None
-        if not (attributes := proto.attribute[:]):
-            return ()
-        if any(attribute.type not in _PLAIN_TYPES for attribute in attributes):
-            return None
-        return proto.op_type, *[attribute.SerializeToString() for attribute in attributes]
 
     def input_names(self, node: int) -> Sequence[str]:
         site = self.site(node)
@@ -132,6 +126,15 @@ class OnnxDetails(Details):
             return self.weights.array(value)
         except GraphError:  # `value` gives the reason
             return _describe(found)
+
+
+def _likeness(proto: NodeProto, node: int) -> object:
+    key: list[object] = [proto.op_type]
+    for attribute in proto.attribute[:]:
+        if attribute.type not in _PLAIN_TYPES:  # a subgraph is too long to compare
+            return node
+        key.append(attribute.SerializeToString())
+    return tuple(key)
 
 
 def _describe(found: TensorType) -> str:

@@ -83,21 +83,25 @@ class Captions:
                 sources.tolist(), (columns.kind[sources] == Kind.PARAMETER).tolist(), strict=True
             )
         ]
-        elements = columns.tensor_elements[tensors]
-        small = (sources == nodes) & (elements >= 0) & (elements <= _SPELLED_OUT)
+        types, elements = columns.type_code[tensors], columns.tensor_elements[tensors]
+        # Optimisers turn constants into weights, named after the tensors that they replace.
+        is_weight = np.array(
+            [name is not None and len(name) <= _SHORT_NAME for name in names], bool
+        )
+        used, picks = np.unique(types, return_inverse=True)
+        is_weight &= np.array([is_float(columns.types[code].dtype) for code in used], bool)[picks]
+        most = np.where(is_weight, 1, _SPELLED_OUT)
+        small = (sources == nodes) & (elements >= 0) & (elements <= most)
         values = np.full(len(tensors), -1)
-        values[small] = columns.details.first_alike(nodes[small].tolist())
+        values[small] = columns.details.first_alike(nodes[small].tolist(), values=True)
         # Layers repeat the same few lines.
         line = cache(self._line)
-        return list(map(line, names, columns.type_code[tensors].tolist(), values.tolist()))
+        return list(map(line, names, types.tolist(), is_weight.tolist(), values.tolist()))
 
-    def _line(self, name: str | None, type_code: int, spelled: int) -> str:
+    def _line(self, name: str | None, type_code: int, is_weight: bool, spelled: int) -> str:
         """`name` is a parameter's, and `spelled` a node that holds its few elements, or -1."""
-        found = self._columns.types[type_code]
-        shape = shape_text(found.shape)
-        # Optimisers turn constants into weights, named after the tensors that they replace.
-        is_weight = name is not None and len(name) <= _SHORT_NAME and is_float(found.dtype)
-        if spelled >= 0 and (not is_weight or found.elements in (0, 1)):
+        shape = shape_text(self._columns.types[type_code].shape)
+        if spelled >= 0:
             value = self._value_text(spelled)
             if value and not is_weight:
                 return value

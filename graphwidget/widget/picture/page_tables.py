@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphwidget.graph.adjacency import Adjacency, Ints, ints
+from graphwidget.graph.adjacency import Adjacency, Ints, distinct, ints
 from graphwidget.graph.draft import KIND_NAMES
 from graphwidget.graph.hierarchy import Hierarchy, ScopeKind
 from graphwidget.graph.tensor_type import shape_text
@@ -38,16 +38,26 @@ def page_tables(picture: Picture, scopes: Sequence[int]) -> Json:
     is_node = items.node >= 0
     # A node item is its row in `nodes`, and a scope item the complement of its row in `scopes`.
     rows = np.where(is_node, np.cumsum(is_node) - 1, -np.cumsum(~is_node))
+    named, producers = _name_once(items.node[is_node], picture.borders.producer[wiring.signal])
     return {
         "names": [picture.hierarchy.names[scope] for scope in scopes],
         "training": picture.training[items.pages].tolist(),
         "itemCounts": numbers(np.bincount(items.page, minlength=len(scopes))),
         "wireCounts": numbers(np.bincount(wiring.page, minlength=len(scopes))),
         "items": numbers(rows),
+        "nodeNames": [picture.columns.names[node] for node in named.tolist()],
         "nodes": _node_table(picture, items, wiring),
+        "producers": numbers(producers),
         "scopes": _scope_table(picture, items.scope[~is_node]),
         "wires": _wire_table(picture, wiring) | _training_fields(picture, items, wiring),
     }
+
+
+def _name_once(nodes: Ints, producers: Ints) -> tuple[Ints, Ints]:
+    """The node items followed by the other producers, and each producer's place among those."""
+    named = np.append(nodes, distinct(producers[~np.isin(producers, nodes)]))
+    order = np.argsort(named)
+    return named, order[np.searchsorted(named, producers, sorter=order)]
 
 
 def _role_column(roles: Ints) -> Column:
@@ -60,7 +70,6 @@ def _node_table(picture: Picture, items: Items, wiring: Wiring) -> dict[str, Col
     nodes = items.node[rows]
     ops = columns.ops.codes[nodes]
     return {
-        "name": [columns.names[node] for node in nodes.tolist()],
         "kind": picked(columns.kind[nodes], KIND_NAMES.__getitem__),
         "op": picked(ops, columns.ops.texts.__getitem__),
         "family": picked(ops, picture.captions.op_family.__getitem__),
@@ -129,7 +138,6 @@ def _wire_table(picture: Picture, wiring: Wiring) -> dict[str, Column]:
     results = np.where(np.isin(signals, columns.graph_outputs), signals, -1)
     return {
         "id": numbers(signals),
-        "node": picked(nodes, columns.names.__getitem__),
         "from": numbers(wiring.source),
         "to": lists(wiring.targets),
         "control": flag(~is_data),

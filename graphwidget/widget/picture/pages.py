@@ -45,7 +45,7 @@ class Picture:
         self.outputs = Adjacency(columns.output_offsets, ints(np.arange(columns.tensor_count)))
         self.awaited = np.zeros(len(columns), dtype=bool)  # by a control edge
         self.awaited[columns.controls.values] = True
-        self._own_nodes = Adjacency.from_pairs(
+        self.own_nodes = Adjacency.from_pairs(
             hierarchy.home, ints(np.arange(len(columns))), len(hierarchy)
         )
 
@@ -79,7 +79,7 @@ class Picture:
 
     def items_of(self, pages: Ints) -> Items:
         """In execution order. An op that owns bodies is also inside itself, and comes last."""
-        nodes, children = self._own_nodes.take(pages), self.hierarchy.children.take(pages)
+        nodes, children = self.own_nodes.take(pages), self.hierarchy.children.take(pages)
         page = np.append(nodes.rows(), children.rows()).astype(np.int64)
         node = np.append(nodes.values, np.full(len(children.values), -1))
         scope = np.append(np.full(len(nodes.values), -1), children.values)

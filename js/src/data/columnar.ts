@@ -60,13 +60,16 @@ export interface LazyPage extends Page {
 }
 
 export function readPages(tables: PageTables): LazyPage[] {
-  const node = recordReader<Item>(tables.nodes);
+  const { nodeNames, scopes } = tables;
+  const node = recordReader<Item>({ name: nodeNames, ...tables.nodes });
   const scope = recordReader<Item>(tables.scopes, { kind: "scope" });
-  const wire = recordReader<Wire>(tables.wires);
-  const { nodes, scopes } = tables;
+  const wire = recordReader<Wire>({
+    node: { picks: tables.producers, values: nodeNames },
+    ...tables.wires,
+  });
   const items = decode(tables.items);
   const item = (i: number) => (items[i] < 0 ? scope(~items[i]) : node(items[i]));
-  const nameOf = (i: number) => (items[i] < 0 ? scopes.name[~items[i]] : nodes.name[items[i]]);
+  const nameOf = (i: number) => (items[i] < 0 ? scopes.name[~items[i]] : nodeNames[items[i]]);
   const [itemStarts, wireStarts] = [startsOf(tables.itemCounts), startsOf(tables.wireCounts)];
 
   class TablePage implements LazyPage {

@@ -6,6 +6,8 @@ import { layoutSheets, type SheetJob } from "./nesting.ts";
 
 // A layout that is no longer wanted is cut short once that beats waiting for it.
 const CANCEL_AFTER_MS = 300;
+const SMALL_PICTURE = 150; // boxes and nets
+const START_AFTER_MS = 300;
 
 interface Request {
   jobs: SheetJob[];
@@ -17,13 +19,14 @@ export class Layouter {
   private readonly url = URL.createObjectURL(new Blob([workerSource], { type: "text/javascript" }));
   private readonly cache = new Map<string, ScopeLayout>();
   private worker: Worker | null = null;
+  private started = false;
   private running: Request | null = null;
   private next: Request | null = null;
   private timer?: ReturnType<typeof setTimeout>;
 
   constructor(signal: AbortSignal) {
-    this.spawn();
     signal.addEventListener("abort", () => {
+      this.started = true;
       clearTimeout(this.timer);
       this.worker?.terminate();
       URL.revokeObjectURL(this.url);
@@ -32,12 +35,21 @@ export class Layouter {
 
   /** Resolves to null if a later call has taken its place. */
   layout(jobs: SheetJob[]): Promise<ScopeLayout[] | null> {
+    // A small first picture is laid out here sooner than a worker can start.
+    const size = jobs.reduce((sum, { boxes, nets }) => sum + boxes.length + nets.length, 0);
+    if (size > SMALL_PICTURE) this.start();
+    else if (!this.started) setTimeout(() => this.start(), START_AFTER_MS);
     return new Promise((resolve, reject) => {
       this.next?.resolve(null);
       this.next = { jobs, resolve, reject };
       if (!this.running) this.advance();
       else this.timer ??= setTimeout(() => this.cancel(), CANCEL_AFTER_MS);
     });
+  }
+
+  private start(): void {
+    if (!this.started) this.spawn();
+    this.started = true;
   }
 
   private spawn(): void {
