@@ -46,6 +46,20 @@ def time_saved(browser, model):
     return seconds
 
 
+def time_peers(model):
+    """The faster peer sets the bar, so its figure is the median of three."""
+
+    def once(peer):
+        with open_chromium(SOFTWARE_WEBGL) as browser:
+            return time_peer(browser, peer, model)
+
+    times = {peer: once(peer) for peer in PEERS}
+    faster = min(PEERS, key=lambda peer: times[peer] or CAP_SECONDS)
+    if times[faster]:
+        times[faster] = statistics.median(filter(None, [times[faster], once(faster), once(faster)]))
+    return list(times.values())
+
+
 def main():
     cases = [
         ("MiniLM", real_model("minilm"), 4),
@@ -64,10 +78,7 @@ def main():
     print(f"| Model | {' | '.join(PEERS)} | In JupyterLab | `save_html` and open | Target |")
     print("| --- " * 6 + "|")
     for (title, path, target), *ours in zip(cases, live, saved, strict=True):
-        theirs = []
-        for peer in PEERS:
-            with open_chromium(SOFTWARE_WEBGL) as browser:
-                theirs.append(time_peer(browser, peer, path))
+        theirs = time_peers(path)
         best = min(filter(None, theirs), default=CAP_SECONDS)
         medians = [statistics.median(times) for times in ours]
         cells = [f"{seconds:.1f} s" if seconds else "not drawn" for seconds in theirs]

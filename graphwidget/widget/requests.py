@@ -15,6 +15,7 @@ from graphwidget.widget import queries, wire
 from graphwidget.widget.features import Handler, all_features
 from graphwidget.widget.node_details import describe_node
 from graphwidget.widget.picture.page_tables import page_tables
+from graphwidget.widget.snapshot import scopes_from
 from graphwidget.widget.view import View
 from graphwidget.widget.wire import Json, Reply, param
 
@@ -29,7 +30,7 @@ def _scope(view: View, name: object) -> int:
 
 
 def _page(view: View, params: Json) -> Json:
-    return page_tables(view.picture, [_scope(view, params.get("scope"))])
+    return page_tables(view.picture, scopes_from(view.picture, _scope(view, params.get("scope"))))
 
 
 def _paint(view: View, params: Json) -> Json:

@@ -28,6 +28,7 @@ class Budget:
 
 NOTEBOOK = Budget(whole=8_000, items=1_500, details=2_000, name_characters=4_000_000)
 EXPORT = Budget(whole=50_000, items=50_000, details=50_000, name_characters=40_000_000)
+_REPLY = Budget(whole=0, items=200, details=0, name_characters=100_000)
 
 
 def choose_scopes(picture: Picture, first: Iterable[str], budget: Budget) -> list[int]:
@@ -39,7 +40,16 @@ def choose_scopes(picture: Picture, first: Iterable[str], budget: Budget) -> lis
     wanted = {0: None}
     for name in first:
         wanted.update(dict.fromkeys(reversed(list(hierarchy.lineage(picture.place(name).scope)))))
-    sizes = picture.listing.child_counts
+    return _breadth_first(picture, wanted, budget)
+
+
+def scopes_from(picture: Picture, scope: int) -> list[int]:
+    """A scope that the browser asked for, and a few in it that it may ask for next."""
+    return _breadth_first(picture, {scope: None}, _REPLY)
+
+
+def _breadth_first(picture: Picture, wanted: dict[int, None], budget: Budget) -> list[int]:
+    hierarchy, sizes = picture.hierarchy, picture.listing.child_counts
     chosen: list[int] = []
     fresh, repeats = deque(wanted), deque[int]()
     seen: set[int] = set()

@@ -131,6 +131,16 @@ def test_a_large_graph_sends_only_its_first_pages():
     assert sum(len(page["items"]) for page in pages) < 2 * snapshot.NOTEBOOK.items
 
 
+def test_a_requested_page_comes_first_and_brings_a_few_of_those_inside():
+    widget = gw.show(layered_graph(4_000))
+    scope = widget._view.picture.ancestors(widget._view.picture.place("layer.3950"))[-1]
+    reply, _ = answer(widget._view, {"id": "1", "kind": "page", "params": {"scope": scope}})
+    first, *others = unpack(reply["packed"])["names"]
+    assert first == scope
+    assert 0 < len(others) < 100
+    assert all(name.startswith("layer.39") for name in others)
+
+
 def test_a_scope_name_that_is_no_text_is_refused_with_a_reply(widget, monkeypatch):
     sent = []
     monkeypatch.setattr(widget, "send", sent.append)

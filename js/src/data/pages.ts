@@ -10,14 +10,14 @@ export interface Spot {
   item: Item;
 }
 
-/** Fetches what it lacks, once, and wakes its readers when that arrives. */
+/** Fetches what it lacks, once, and wakes its readers when that arrives, perhaps with more. */
 class Shelf<T> {
   readonly version = signal(0);
   readonly failed = new Set<string>();
   protected readonly held = new Map<string, T>();
   private readonly asked = new Set<string>();
 
-  constructor(private readonly fetch: (name: string) => Promise<T>) {}
+  constructor(private readonly fetch: (name: string) => Promise<[string, T][]>) {}
 
   /** Only what is here already. */
   peek(name: string): T | undefined {
@@ -30,7 +30,9 @@ class Shelf<T> {
       this.asked.add(name);
       this.fetch(name)
         .then(
-          (found) => this.add(name, found),
+          (found) => {
+            for (const [key, value] of found) if (!this.held.has(key)) this.add(key, value);
+          },
           () => this.failed.add(name),
         )
         .then(() => this.version.value++);
@@ -56,7 +58,7 @@ export class Pages extends Shelf<LazyPage> {
     readonly snapshot: Snapshot,
     fetch: (name: string) => Promise<PageTables>,
   ) {
-    super(async (name) => readPages(await fetch(name))[0]);
+    super(async (name) => readPages(await fetch(name)).map((page) => [page.name, page]));
     for (const page of readPages(snapshot.pages)) this.add(page.name, page);
   }
 
@@ -99,7 +101,7 @@ export class Paint extends Shelf<(Mark | null)[]> {
   readonly path: ReadonlySet<number>;
 
   constructor(snapshot: PaintSnapshot, fetch: (name: string) => Promise<(Mark | null)[]>) {
-    super(fetch);
+    super(async (name) => [[name, await fetch(name)]]);
     this.legend = snapshot.legend;
     this.path = new Set(snapshot.legend.path);
     for (const [name, marks] of snapshot.pages) this.add(name, marks);

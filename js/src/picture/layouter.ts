@@ -7,7 +7,6 @@ import { layoutSheets, type SheetJob } from "./nesting.ts";
 // A layout that is no longer wanted is cut short once that beats waiting for it.
 const CANCEL_AFTER_MS = 300;
 const SMALL_PICTURE = 150; // boxes and nets
-const START_AFTER_MS = 300;
 
 interface Request {
   jobs: SheetJob[];
@@ -38,13 +37,19 @@ export class Layouter {
     // A small first picture is laid out here sooner than a worker can start.
     const size = jobs.reduce((sum, { boxes, nets }) => sum + boxes.length + nets.length, 0);
     if (size > SMALL_PICTURE) this.start();
-    else if (!this.started) setTimeout(() => this.start(), START_AFTER_MS);
     return new Promise((resolve, reject) => {
       this.next?.resolve(null);
       this.next = { jobs, resolve, reject };
       if (!this.running) this.advance();
       else this.timer ??= setTimeout(() => this.cancel(), CANCEL_AFTER_MS);
     });
+  }
+
+  /** Fills the worker's cache with layouts that may soon be wanted, unless there is real work. */
+  prepare(jobs: SheetJob[]): void {
+    this.start();
+    // A fault is reported if the layout is ever asked for.
+    if (this.worker && !this.running) this.layout(jobs).catch(() => {});
   }
 
   private start(): void {

@@ -3,12 +3,13 @@
 import { batch, signal } from "@preact/signals";
 import type { App } from "../app.ts";
 import { messageOf } from "../data/client.ts";
-import type { Paint } from "../data/pages.ts";
+import type { Pages, Paint } from "../data/pages.ts";
 import type { Intent } from "../state.ts";
+import type { FoldOptions } from "./fold.ts";
 import { Layouter } from "./layouter.ts";
 import { canvasRuler } from "./ruler.ts";
 import { composeScene, type Scene } from "./scene.ts";
-import { planSheets } from "./sheets.ts";
+import { planSheets, type Sheet } from "./sheets.ts";
 
 export interface Take {
   scene: Scene;
@@ -17,6 +18,9 @@ export interface Take {
   /** Null until every page that it waits for has come. */
   intent: Intent | null;
 }
+
+const IDLE_MS = 200;
+const MOST_AHEAD = 800; // items
 
 export class Stage {
   readonly ruler = canvasRuler();
@@ -72,10 +76,32 @@ export class Stage {
           };
           this.behind.value = !complete;
         });
+        const isStill = () => turn === this.turn && !app.signal.aborted;
+        setTimeout(() => isStill() && this.lookAhead(sheets, pages, options), IDLE_MS);
       })
       .catch((error) => {
         this.failed.value = true;
         app.report(`This scope could not be laid out: ${messageOf(error)}`);
       });
+  }
+
+  /** Lays out the closed scopes of a small picture, since one of them is opened next. */
+  private lookAhead(sheets: Sheet[], pages: Pages, options: FoldOptions): void {
+    const boxes = sheets.flatMap((sheet) => sheet.boxes);
+    const expanded = new Set(options.expanded);
+    let room = MOST_AHEAD - boxes.length;
+    for (const { kind, name, target } of boxes) {
+      const size = (kind === "scope" && !target && pages.peek(name)?.items.length) || Infinity;
+      if (size > room) continue;
+      room -= size;
+      expanded.add(name);
+    }
+    if (expanded.size === options.expanded.size) return;
+    // It asks the kernel for nothing.
+    const pageOf = (name: string) => pages.peek(name);
+    const held = this.app.paint.peek();
+    const paint = held && { legend: held.legend, get: (name: string) => held.peek(name) };
+    const ahead = planSheets(sheets[0].page, pageOf, { ...options, expanded, paint }, this.ruler);
+    this.layouter.prepare(ahead.sheets.map((sheet) => sheet.job));
   }
 }
