@@ -29,7 +29,7 @@ def numbers(values: NDArray[Any]) -> Column:
     return list(values.tolist())
 
 
-def picked(codes: Ints, value_of: Callable[[int], Any]) -> Column:
+def picked(codes: NDArray[np.integer[Any]], value_of: Callable[[int], Any]) -> Column:
     """Each distinct value is made and sent once."""
     used, picks = np.unique(codes, return_inverse=True)
     return {"picks": numbers(picks), "values": list(map(value_of, used.tolist()))}

@@ -171,12 +171,13 @@ def test_the_wheel_scrolls_the_notebook_until_the_widget_has_focus(show):
 
 
 def test_layout_falls_back_to_the_main_thread(show):
-    graph = layered_graph(1, ops=100)  # too large to be laid out without asking for a worker
-    first = gw.show(graph)
+    # Too large to be laid out without asking for a worker.
+    graph, scopes = layered_graph(6, ops=20), [f"layer.{number}" for number in range(6)]
+    first = gw.show(graph, expanded=scopes)
     page = show(first)
     assert len(page.workers) == 1
     page.evaluate("() => { window.Worker = class { constructor() { throw new Error('no'); } }; }")
-    page.kernel.display(gw.show(graph))
+    page.kernel.display(gw.show(graph, expanded=scopes))
     assert boxes(page, 1).keys() == boxes(page, 0).keys()
     with page.workers[0].expect_event("close"):
         first.close()

@@ -37,7 +37,7 @@ def page_tables(picture: Picture, scopes: Sequence[int]) -> Json:
     wiring = trace_wires(picture, items)
     is_node = items.node >= 0
     # A node item is its row in `nodes`, and a scope item the complement of its row in `scopes`.
-    rows = np.where(is_node, np.cumsum(is_node) - 1, -np.cumsum(~is_node))
+    rows = np.where(is_node, np.cumsum(is_node) - 1, -np.cumsum(~is_node, dtype=np.int64))
     named, producers = _name_once(items.node[is_node], picture.borders.producer[wiring.signal])
     return {
         "names": [picture.hierarchy.names[scope] for scope in scopes],
