@@ -62,10 +62,13 @@ def group_by_attributes(columns: Columns) -> list[Json]:
 def describe_each(columns: Columns) -> list[Json]:
     alike = columns.details.first_alike(range(len(columns)))
     attributes = {node: _attributes(columns, node) for node in dict.fromkeys(alike)}
-    return [
-        _without_empty(_surroundings(columns, node) | attributes[first])
-        for node, first in enumerate(alike)
-    ]
+    described = []
+    for node, first in enumerate(alike):
+        try:
+            described.append(_without_empty(_surroundings(columns, node) | attributes[first]))
+        except GraphError as error:
+            described.append({"problem": str(error)})
+    return described
 
 
 def describe_node(columns: Columns, node: int) -> Json:

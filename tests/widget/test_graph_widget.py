@@ -149,6 +149,15 @@ def test_a_scope_name_that_is_no_text_is_refused_with_a_reply(widget, monkeypatc
     assert "is a str" in sent[0]["error"]
 
 
+def test_a_node_whose_facts_cannot_be_read_does_not_stop_the_widget(monkeypatch):
+    def unreadable(_tensor):
+        raise gw.GraphError("unreadable facts")
+
+    graph = small_graph()
+    monkeypatch.setattr(graph.columns.details, "facts", unreadable)
+    assert {"problem": "unreadable facts"} in unpack(gw.show(graph)._answers).values()
+
+
 def test_long_scope_names_count_against_what_is_sent():
     b = gw.GraphBuilder("g")
     b.add("/".join(["a" * 20] * 1_000), "Relu")
