@@ -7,7 +7,9 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import compress, repeat
+from operator import attrgetter, itemgetter
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -35,10 +37,9 @@ _GROUPS = {
     Category.TEMPORARY: "other tensors from earlier steps",
 }
 
-
-class _Label(NamedTuple):
-    category: Category
-    name: str
+_Label: TypeAlias = tuple[Category, str]  # with a name
+_UNLABELLED = (-1, "")
+_OUTSIDE = (Category.TEMPORARY, "held outside the step")
 
 
 class DormantBuffers:
@@ -76,7 +77,7 @@ class DormantBuffers:
 class LastingBuffers:
     """What the last recorded step left alive."""
 
-    held: list[tuple[weakref.ref[Any], torch.device, _Label]] = field(default_factory=list)
+    held: dict[Memory, _Label] = field(default_factory=dict)
     dormant: DormantBuffers = field(default_factory=DormantBuffers)
     had_backward: bool = False
 
@@ -94,12 +95,8 @@ class BufferLog:
     ) -> None:
         self._log, self._memories = versions.log, versions.memories
         self._modules, self._backward, self._lasting = modules, backward, lasting
-        self._labels: dict[Memory, _Label] = {}
+        self._labels = lasting.held.copy()
         self._saved_by: dict[int, int] = {}
-        for holder, device, label in lasting.held:
-            if (storage := holder()) is not None:
-                self._labels[self._memories.of(storage, device)] = label
-        self._earlier = set(self._labels)
         self._walked = _next_sequence()  # autograd's nodes from this number on are new to us
         self._unwalked: list[weakref.ref[torch.Tensor]] = []
         lasting.dormant.forget_freed()
@@ -107,12 +104,14 @@ class BufferLog:
             self._memories.on_new = lasting.dormant.wake
 
     def note_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
-        names = {id(weight.tensor): weight.name for weight in self._modules.weights}
+        weights = {id(weight.tensor): weight.name for weight in self._modules.weights}
+        tensors, names = [], []
         for weight, state in optimizer.state.items():
             for key, tensor in state.items() if isinstance(state, dict) else ():
                 if isinstance(tensor, torch.Tensor):
-                    name = f"optimizer/{names.get(id(weight), 'parameter')}/{key}"
-                    self._label(tensor, Category.OPTIMIZER, name)
+                    tensors.append(tensor)
+                    names.append(f"optimizer/{weights.get(id(weight), 'parameter')}/{key}")
+        self._label(tensors, Category.OPTIMIZER, names)
 
     def note_results(self, results: Iterable[torch.Tensor], *, training: bool) -> None:
         """A backward pass shows what was saved for it. If none is likely to come, ask autograd."""
@@ -128,16 +127,18 @@ class BufferLog:
                 node = self._backward.node_with(sequence)
                 self._saved_by[buffer] = min(node, self._saved_by.get(buffer, node))
 
-    def _label(self, tensor: torch.Tensor, category: Category, name: str) -> None:
-        memory = self._memories.holding(tensor)
-        if self._labels.get(memory) != (category, name):  # Most have it from the step before.
-            self._labels[memory] = _Label(category, name)
+    def _label(self, tensors: list[Any], category: Category, names: Iterable[str]) -> None:
+        labels = zip(repeat(category), names)
+        self._labels.update(zip(self._memories.holding(tensors), labels, strict=True))
 
     def _label_weights(self) -> None:
-        for name, _, tensor, _ in self._modules.weights:
-            self._label(tensor, Category.PARAMETER, name)
-            if tensor.is_leaf and tensor.grad is not None:
-                self._label(tensor.grad, Category.GRADIENT, f"gradients/{name}")
+        weights = self._modules.weights
+        tensors = list(map(attrgetter("tensor"), weights))
+        self._label(tensors, Category.PARAMETER, map(attrgetter("name"), weights))
+        leaves = compress(weights, map(attrgetter("is_leaf"), tensors))
+        trained = [weight for weight in leaves if weight.tensor.grad is not None]
+        names = [f"gradients/{weight.name}" for weight in trained]
+        self._label([weight.tensor.grad for weight in trained], Category.GRADIENT, names)
 
     def _find_all_that_is_held(self) -> None:
         """What fills a device is often something that the step has not touched."""
@@ -155,7 +156,7 @@ class BufferLog:
                 self.note_optimizer(found)
 
     def annotate(self, step: Step, failed: int | None, error: BaseException | None) -> None:
-        """Call once, when the step is over."""
+        """Call once, when the step is over, and then `remember`."""
         log, memories, end = self._log, self._memories, len(self._log.entries)
         if full := is_out_of_memory(error):
             step.facts[buffers.OUT_OF_MEMORY] = end - 1 if failed is None else failed
@@ -165,21 +166,22 @@ class BufferLog:
         self._label_weights()
         at = np.searchsorted(log.freed_before, np.arange(len(log.freed)), side="right")
         freed_at = dict(zip(map(id, log.freed), at.tolist(), strict=False))
+        met = memories.all
+        when = _numbers(map(freed_at.get, map(id, map(attrgetter("holder"), met)), repeat(end)))
+        buffer = _numbers(map(attrgetter("buffer"), met))
+        labels = map(self._labels.get, met, repeat(_UNLABELLED))
+        labelled = _numbers(map(itemgetter(0), labels))
         size, freed, category = (np.full(len(log.outputs), np.nan) for _ in range(3))
+        used = buffer >= 0
+        size[buffer[used]] = _numbers(map(attrgetter("size"), met))[used]
+        freed[buffer[used]] = when[used]
+        category[buffer[used & (labelled >= 0)]] = labelled[used & (labelled >= 0)]
         allocated = self._allocations(step)
-        idle: dict[Memory, int] = {}
-        for memory in memories.all:
-            when, buffer = freed_at.get(id(memory.holder), end), memory.buffer
-            if buffer < 0:
-                idle[memory] = when
-                continue
-            size[buffer], freed[buffer] = memory.size, when
-            if label := self._labels.get(memory):
-                category[buffer] = label.category
-                if memory in self._earlier and memory.origin and memory.origin[1] == buffer:
-                    allocated[buffer] = -1
-        for buffer, bytes_then, when in memories.resized:
-            size[buffer], freed[buffer] = bytes_then, when
+        earlier = compress(met[: memories.taken_over], used.tolist())
+        allocated[[m.buffer for m in earlier if m.origin and m.origin[1] == m.buffer]] = -1
+        idle = dict(compress(zip(met, when.tolist(), strict=True), (~used).tolist()))
+        for resized, bytes_then, node in memories.resized:
+            size[resized], freed[resized] = bytes_then, node
         saved_by = self._classify(step, category)
         step.measures |= {buffers.BYTES: size, buffers.FREED: freed} | {
             name: np.where(np.isnan(size), np.nan, values)
@@ -194,7 +196,6 @@ class BufferLog:
             rows.append(IdleBuffer(_HOARD, total, int(Category.TEMPORARY), end, device))
         if rows:
             step.facts[buffers.IDLE] = [tuple(row) for row in rows]
-        self._remember(step, category)
 
     def _allocations(self, step: Step) -> Ints:
         """What no op of the step made was there before it. A literal has a source line."""
@@ -235,15 +236,12 @@ class BufferLog:
         np.copyto(category, found, where=np.isnan(category) | (category == Category.TEMPORARY))
         return np.where(category == Category.SAVED, saved_by, -1)
 
-    def _label_of(self, memory: Memory) -> _Label:
-        return self._labels.get(memory) or _Label(Category.TEMPORARY, "held outside the step")
-
     def _idle_rows(self, idle: dict[Memory, int], *, grouped: bool) -> list[IdleBuffer]:
-        rows = [
-            IdleBuffer(label.name, memory.size, int(label.category), freed, str(memory.device))
-            for memory, freed in idle.items()
-            if memory.size > 0 and (label := self._label_of(memory))
-        ]
+        rows = []
+        for memory, freed in idle.items():
+            if memory.size > 0:
+                category, name = self._labels.get(memory, _OUTSIDE)
+                rows.append(IdleBuffer(name, memory.size, int(category), freed, str(memory.device)))
         if not grouped:
             return rows
         named: list[IdleBuffer] = []
@@ -257,20 +255,28 @@ class BufferLog:
             IdleBuffer(_GROUPS[Category(key[0])], size, *key) for key, size in groups.items()
         ]
 
-    def _remember(self, step: Step, category: np.ndarray[Any, Any]) -> None:
-        columns, lasting, others = step.graph.columns, list[Memory](), list[Memory]()
-        for _, memory in self._memories.alive():
-            label = self._labels.get(memory)
-            if label is None and memory.buffer >= 0:
+    def remember(self, step: Step, alive: Iterable[Memory]) -> None:
+        columns, category = step.graph.columns, step.measures[buffers.CATEGORY]
+        labels, saved = self._labels, Category.SAVED
+        lasting: dict[Memory, _Label] = {}
+        others: list[Memory] = []
+        for memory in alive:
+            label = labels.get(memory)
+            if label is not None and label[0] < saved:
+                lasting[memory] = label
+            elif label is not None:
+                others.append(memory)
+            elif memory.buffer >= 0:
                 name = f"{columns.tensor_name(memory.buffer)} of step {step.number}"
-                held = category[memory.buffer] == Category.SAVED and not self._backward.passes
-                kind = Category.SAVED if held else Category.TEMPORARY
-                label = self._labels[memory] = _Label(kind, name)
-            if label is not None:
-                (others if label.category >= Category.SAVED else lasting).append(memory)
+                held = category[memory.buffer] == saved and not self._backward.passes
+                labels[memory] = saved if held else Category.TEMPORARY, name
+                others.append(memory)
         others.sort(key=lambda memory: -memory.size)
-        lasting += others[:_MOST_FOLLOWED]
+        lasting |= {memory: labels[memory] for memory in others[:_MOST_FOLLOWED]}
         for memory in others[_MOST_FOLLOWED:]:
             self._lasting.dormant.add(memory)
-        self._lasting.held = [(m.holder, m.device, self._labels[m]) for m in lasting]
-        self._lasting.had_backward = self._backward.passes > 0
+        self._lasting.held, self._lasting.had_backward = lasting, self._backward.passes > 0
+
+
+def _numbers(values: Iterable[Any]) -> Ints:
+    return np.fromiter(values, np.int64)

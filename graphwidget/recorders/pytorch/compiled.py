@@ -6,6 +6,8 @@ import sys
 import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
+from itertools import repeat
+from operator import attrgetter, contains
 from typing import Any
 
 import torch
@@ -35,6 +37,19 @@ def run_eagerly(cleanup: ExitStack) -> None:
 def is_compiled(module: torch.nn.Module) -> bool:
     wrapper = getattr(sys.modules.get("torch._dynamo.eval_frame"), "OptimizedModule", ())
     return isinstance(module, wrapper) or module._compiled_call_impl is not None
+
+
+def maybe_compiled(modules: Iterable[torch.nn.Module]) -> list[torch.nn.Module]:
+    """All of them, or none where a quick look shows that none is compiled."""
+    modules = list(modules)
+    wrapper = getattr(sys.modules.get("torch._dynamo.eval_frame"), "OptimizedModule", ())
+    if (
+        any(issubclass(kind, wrapper) for kind in set(map(type, modules)))
+        or any(map(attrgetter("_compiled_call_impl"), modules))
+        or any(map(contains, map(vars, modules), repeat("forward")))
+    ):
+        return modules
+    return []
 
 
 def any_compiled(source: Any, modules: Iterable[torch.nn.Module]) -> bool:

@@ -6,6 +6,8 @@ import copy
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
+from operator import is_not
 from typing import Any, NamedTuple
 
 import torch
@@ -45,10 +47,8 @@ class GraphCache:
             if built.outputs == outputs or _same_forms(built.outputs, outputs):
                 del self._built[index]
                 self._built.appendleft(built)
-                pairs = enumerate(zip(log.attrs, built.attrs, strict=True))
-                return built.graph, {
-                    n: now for n, (now, then) in pairs if now is not then and now != then
-                }
+                others = compress(enumerate(log.attrs), map(is_not, log.attrs, built.attrs))
+                return built.graph, {n: now for n, now in others if now != built.attrs[n]}
             if alike is None and all(
                 a.device == b.device for a, b in zip(built.outputs, outputs, strict=True)
             ):

@@ -6,18 +6,34 @@ Everything is keyed by storage and layout, and holds its storage weakly.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 import torch
 from torch.nn.parameter import UninitializedTensorMixin
 
 from graphwidget.recorders.pytorch.arrays import PLAIN, local_part
-from graphwidget.recorders.pytorch.layouts import Layout, Layouts, covers, overlaps
+from graphwidget.recorders.pytorch.layouts import Layout, LayoutKey, Layouts, covers, overlaps
+
+# To (tensor id, how many writes it has seen, layout). Two tensors of one layout are equal but may
+# come from different ops, so a key is the id of the object or, failing that, the layout.
+Views: TypeAlias = dict[object, tuple[int, int, Layout]]
+Writes: TypeAlias = list[tuple[Layout, int]]  # with the tensor id
+
+_PLAIN = frozenset(PLAIN)
+_CPU = torch.device("cpu")
+_KEY_PARTS: tuple[Callable[[torch.Tensor], Any], ...] = (
+    attrgetter("dtype"),
+    attrgetter("shape"),
+    torch.Tensor.stride,
+    torch.Tensor.storage_offset,
+)
 
 
 class Memory:
-    """One storage during one step."""
+    """One storage, and what the step under way has done with it."""
 
     __slots__ = (
         "buffer",
@@ -31,43 +47,29 @@ class Memory:
         "writes",
     )
 
-    def __init__(self, holder: Any, device: torch.device, freed: Callable[[Any], None]) -> None:
-        self.holder, self.device = weakref.ref(holder, freed), device
+    holder: weakref.ref[Any]
+    device: torch.device
+
+    def start(self, holder: Any) -> None:
         self.size: int = holder.nbytes() if type(holder) is torch.UntypedStorage else _size(holder)
         self.buffer = -1  # the first tensor id since it was allocated
-        # To (tensor id, how many writes it has seen). Two tensors of one layout are equal but may
-        # come from different ops, so a key is (id of the object, layout) or, failing that, layout.
-        self.views: dict[object, tuple[int, int]] = {}
-        self.writes: list[tuple[Layout, int]] = []  # with the tensor id
+        self.views: Views = {}
+        self.writes: Writes = []
         self.origin: tuple[Layout, int] | None = None  # what first filled it
         self.parameter = False
         self.detached = False  # as by `Tensor.numpy`, which we see as nothing else
 
     def bind(self, tensor: torch.Tensor, layout: Layout, version: int) -> None:
-        entry = self.views[id(tensor), layout] = (version, len(self.writes))
-        known = self.views.get(layout)
-        if known is None or known[1] != entry[1]:
-            self.views[layout] = entry
+        views, seen = self.views, len(self.writes)
+        views[id(tensor)] = view = version, seen, layout
+        if views.setdefault(layout, view)[1] != seen:
+            views[layout] = view
 
-    def sources(self, tensor: torch.Tensor | None, layout: Layout) -> tuple[int, list[int]]:
-        """The version last seen of this view (-1 for none), and the writes into it since.
-
-        A write of exactly this view is such a version. One that covers it leaves none.
-        """
-        version, seen = self.views.get((id(tensor), layout)) or self.views.get(layout) or (-1, 0)
-        written: list[int] = []
+    def sources(self, tensor: torch.Tensor, layout: Layout) -> tuple[int, list[int]]:
+        version, seen, _ = view_of(self.views, tensor, layout) or (-1, 0, layout)
         if seen == len(self.writes):
-            return version, written
-        for place, write in reversed(self.writes[seen:]):
-            if place.end < layout.start or layout.end < place.start:
-                continue
-            if place is layout:
-                return write, written[::-1]
-            if overlaps(place, layout):
-                written.append(write)
-                if covers(place, layout):
-                    return -1, written[::-1]
-        return version, written[::-1]
+            return version, []
+        return since(version, self.writes[seen:], layout)
 
     def tensor_at(self, layout: Layout) -> torch.Tensor | None:
         """What is there now, if the memory still exists."""
@@ -78,6 +80,29 @@ class Memory:
             return None
         blank = torch.empty(0, dtype=layout.dtype, device=holder.device)
         return blank.set_(holder, layout.offset, layout.shape, layout.strides)
+
+
+def view_of(views: Views, tensor: torch.Tensor, layout: Layout) -> tuple[int, int, Layout] | None:
+    own = views.get(id(tensor))
+    return own if own is not None and own[2] is layout else views.get(layout)
+
+
+def since(version: int, writes: Writes, layout: Layout) -> tuple[int, list[int]]:
+    """The version last seen of a view (-1 for none), and those of the writes that fell into it.
+
+    A write of exactly this view is such a version. One that covers it leaves none.
+    """
+    written: list[int] = []
+    for place, write in reversed(writes):
+        if place.end < layout.start or layout.end < place.start:
+            continue
+        if place is layout:
+            return write, written[::-1]
+        if overlaps(place, layout):
+            written.append(write)
+            if covers(place, layout):
+                return -1, written[::-1]
+    return version, written[::-1]
 
 
 def _size(tensor: torch.Tensor) -> int:
@@ -93,48 +118,85 @@ Place = tuple[Memory, Layout]
 class Memories:
     def __init__(self, layouts: Layouts, freed: list[object]) -> None:
         # A callback written in Python would swallow a Ctrl-C that arrived while it ran.
-        self._layouts, self._freed = layouts, freed.append
+        self.layouts, self._freed = layouts, freed.append
         self.all: list[Memory] = []
+        self.taken_over = 0  # how many of those, at the start
         self.on_new: Callable[[object], None] | None = None  # is given each storage once
         self.resized: list[tuple[int, int, int]] = []  # buffer, its size, the node that it ended at
-        self._by_id: dict[int, Memory] = {}
+        self.by_id: dict[int, Memory] = {}  # of the holder, which may have died since
+
+    def take_over(self, memories: Iterable[Memory]) -> None:
+        """Those that an earlier step left, which report to the same list when they are freed."""
+        by_id = self.by_id
+        for memory in memories:
+            if (holder := memory.holder()) is not None:
+                memory.start(holder)
+                by_id[id(holder)] = memory
+        self.all += by_id.values()
+        self.taken_over = len(self.all)
 
     def find(self, tensor: torch.Tensor) -> Place:
-        holder: Any = None  # the object that lives as long as the tensor's memory
         if type(tensor) not in PLAIN:
             tensor = local_part(tensor)
             if isinstance(tensor, UninitializedTensorMixin) or any(
                 type(size) is not int for size in tensor.shape
             ):
-                holder, layout = tensor, self._layouts[tensor.dtype, None, None, 0]
-        if holder is None:
-            try:
-                key = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
-                holder, layout = tensor.untyped_storage(), self._layouts[key]
-            except RuntimeError:
-                shape = None if tensor.is_nested else tensor.shape
-                holder, layout = tensor, self._layouts[tensor.dtype, shape, None, 0]
-        memory = self._by_id.get(id(holder))
-        if memory is None or memory.holder() is not holder:
-            memory = self._add(holder, tensor.device)
+                return self._of(tensor, tensor), self.layouts[tensor.dtype, None, None, 0]
+        try:
+            storage = tensor.untyped_storage()
+            layout = self.layouts[
+                tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+            ]
+        except RuntimeError:
+            shape = None if tensor.is_nested else tensor.shape
+            return self._of(tensor, tensor), self.layouts[tensor.dtype, shape, None, 0]
+        memory = self.by_id.get(id(storage))
+        if memory is None or memory.holder() is not storage:
+            memory = self._add(storage, tensor)
         return memory, layout
 
-    def holding(self, tensor: torch.Tensor) -> Memory:
-        """`find` without the layout, which takes most of its time."""
-        if type(tensor) in PLAIN and torch._C._has_storage(tensor):
-            storage = tensor.untyped_storage()
-            if (memory := self._by_id.get(id(storage))) and memory.holder() is storage:
-                return memory
-        return self.find(tensor)[0]
-
-    def of(self, holder: Any, device: torch.device) -> Memory:
-        memory = self._by_id.get(id(holder))
-        if memory is None or memory.holder() is not holder:
-            memory = self._add(holder, device)
+    def filled(self, storage: Any, tensor: torch.Tensor, layout: Layout, version: int) -> Memory:
+        """As `find` and `Versions.add_output` leave a new storage, but not yet among these."""
+        memory, view = Memory(), (version, 0, layout)
+        memory.holder = weakref.ref(storage, self._freed)
+        memory.device = _CPU if tensor.is_cpu else tensor.device
+        memory.size = storage.nbytes()
+        memory.buffer = version
+        memory.views = {id(tensor): view, layout: view}
+        memory.writes = []
+        memory.origin = layout, version
+        memory.parameter = memory.detached = False
         return memory
 
-    def _add(self, holder: Any, device: torch.device) -> Memory:
-        memory = self._by_id[id(holder)] = Memory(holder, device, self._freed)
+    def holding(self, tensors: Sequence[torch.Tensor]) -> list[Memory]:
+        """`find` for many tensors, without the layouts, which take most of its time."""
+        if _PLAIN.issuperset(map(type, tensors)):
+            with suppress(RuntimeError):
+                storages = list(map(torch.Tensor.untyped_storage, tensors))
+                known = map(self.by_id.get, map(id, storages))
+                return [
+                    memory if memory and memory.holder() is storage else self.find(tensor)[0]
+                    for memory, storage, tensor in zip(known, storages, tensors, strict=True)
+                ]
+        return [self.find(tensor)[0] for tensor in tensors]
+
+    def layout_keys(self, tensors: Sequence[torch.Tensor]) -> list[LayoutKey]:
+        if _PLAIN.issuperset(map(type, tensors)) and all(map(torch._C._has_storage, tensors)):
+            with suppress(RuntimeError):
+                return list(zip(*(map(part, tensors) for part in _KEY_PARTS), strict=True))
+        return [self.find(tensor)[1].key for tensor in tensors]
+
+    def _of(self, holder: Any, tensor: torch.Tensor) -> Memory:
+        memory = self.by_id.get(id(holder))
+        return memory if memory and memory.holder() is holder else self._add(holder, tensor)
+
+    def _add(self, holder: Any, tensor: torch.Tensor) -> Memory:
+        """`holder` lives as long as the tensor's memory."""
+        memory = Memory()
+        memory.holder = weakref.ref(holder, self._freed)
+        memory.device = _CPU if type(tensor) in PLAIN and tensor.is_cpu else tensor.device
+        memory.start(holder)
+        self.by_id[id(holder)] = memory
         self.all.append(memory)
         if self.on_new:
             self.on_new(holder)
@@ -149,6 +211,6 @@ class Memories:
                     self.resized.append((memory.buffer, memory.size, node))
                 memory.buffer, memory.size = -1, size
 
-    def alive(self) -> list[tuple[int, Memory]]:
-        """Each with the id of its holder."""
-        return [pair for pair in self._by_id.items() if pair[1].holder() is not None]
+    def alive(self) -> dict[int, Memory]:
+        """By the id of the holder."""
+        return {key: memory for key, memory in self.by_id.items() if memory.holder() is not None}

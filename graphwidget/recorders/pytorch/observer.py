@@ -29,10 +29,11 @@ from graphwidget.graph.errors import LimitError
 from graphwidget.recorders.pytorch import containers
 from graphwidget.recorders.pytorch.arrays import is_distributed, is_faking, unobserved
 from graphwidget.recorders.pytorch.calls import Call
-from graphwidget.recorders.pytorch.modules import is_wrapper
+from graphwidget.recorders.pytorch.routine import MISSED
 from graphwidget.recorders.pytorch.schemas import Schema, describe
 from graphwidget.recorders.pytorch.source_lines import user_line
 from graphwidget.recorders.pytorch.step_builder import StepBuilder
+from graphwidget.recorders.pytorch.wrappers import is_wrapper
 from graphwidget.runs.note import Note, NoteKind
 from graphwidget.runs.step import Phase, Step
 
@@ -118,7 +119,7 @@ class Observer(TorchDispatchMode):
     def _here(self) -> StepBuilder | None:
         """The builder, unless the hook fired for work on another thread."""
         ours = threading.get_ident() == self._thread or self in _get_current_dispatch_mode_stack()
-        return self.builder if ours and not _is_capturing() else None
+        return self.builder if ours and not (torch.cuda._initialized and _is_capturing()) else None
 
     def _quietly(self, work: Callable[..., T], *args: Any) -> T:
         with self._lock:
@@ -133,48 +134,26 @@ class Observer(TorchDispatchMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         builder, kwargs = self.builder, kwargs or {}
-        if builder is None or (schema := describe(func)).ignored or _is_capturing():
+        if builder is None or (torch.cuda._initialized and _is_capturing()):
             return func(*args, **kwargs)
-        if types and any(map(is_distributed, types)):
-            self._saw_distributed = True
-            builder.backward.note_distributed_op()
-            return NotImplemented  # Its local ops and its collectives come back here.
         # In here, only subclasses and the user's own modes could see the ops that we run.
-        run: Any = operator.call
-        if types or _dispatch_modes() or _function_modes():
+        seen = types or _dispatch_modes() or _function_modes()
+        if seen:
+            if describe(func).ignored:
+                return func(*args, **kwargs)
+            if any(map(is_distributed, types)):
+                self._saw_distributed = True
+                builder.backward.note_distributed_op()
+                return NotImplemented  # Its local ops and its collectives come back here.
             if self._saw_distributed and is_faking():
                 return func(*args, **kwargs)  # DTensor works out shapes on fake tensors.
-            run = unobserved
-        compiler = set_eval_frame(None)
+        compiler, frame = set_eval_frame(None), sys._getframe().f_back
         try:
-            if schema.aliases:  # Autograd detaches every tensor that it saves.
-                result = func(*args, **kwargs)
-                with self._lock:
-                    run(builder.versions.same_as, result, args[0])
-                    run(builder.training.note_detach, args[0], sys._getframe().f_back)
-                    if builder.backward.passes and not builder.updates.optimizers:
-                        run(builder.updates.note_alias, args[0], sys._getframe().f_back)
-                return result
-            with self._lock:
-                calls = run(self._before_op, builder, schema, args, kwargs, sys._getframe().f_back)
-            try:
-                try:
-                    result = func(*args, **kwargs)
-                except torch.OutOfMemoryError:
-                    if schema.written or not builder.rollback.give_up():
-                        raise
-                    result = func(*args, **kwargs)  # with the memory that our copies had taken
-            except Exception as error:
-                if calls:
-                    builder.failures.op_failed(self._quietly(builder.ops.add_node, calls[0]), error)
-                raise
-            if calls:
-                with self._lock:
-                    run(builder.ops.finish, calls, args, result)
-                    if self._before_update and calls[0].site.phase is _OPTIMIZER:
-                        run(self._after_update_op, builder, calls)
-                if schema.whole_layer:
-                    self._note(Note(_FUSED_NOTE.format(schema.op)))
+            if seen:
+                return self._record(builder, func, args, kwargs, frame, unobserved)
+            result = builder.routines.run(func, args, kwargs, frame, self._lock, self._may_retry)
+            if result is MISSED:
+                return self._record(builder, func, args, kwargs, frame, operator.call)
             return result
         except BaseException:
             with self._lock:
@@ -182,6 +161,50 @@ class Observer(TorchDispatchMode):
             raise
         finally:
             set_eval_frame(compiler)
+
+    def _record(
+        self,
+        builder: StepBuilder,
+        func: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        frame: FrameType | None,
+        run: Callable[..., Any],
+    ) -> Any:
+        if (schema := describe(func)).ignored:
+            return func(*args, **kwargs)
+        if schema.aliases:  # Autograd detaches every tensor that it saves.
+            result = func(*args, **kwargs)
+            with self._lock:
+                run(builder.note_alias, result, args[0], frame)
+            return result
+        with self._lock:
+            calls = run(self._before_op, builder, schema, args, kwargs, frame)
+        while True:
+            try:
+                result = func(*args, **kwargs)
+                break
+            except Exception as error:
+                if not self._may_retry(calls, error):
+                    raise
+        if calls:
+            with self._lock:
+                run(builder.ops.finish, calls, args, result)
+                if self._before_update and calls[0].op.site.phase is _OPTIMIZER:
+                    run(self._after_update_op, builder, calls)
+            if schema.whole_layer:
+                self._note(Note(_FUSED_NOTE.format(schema.op)))
+        return result
+
+    def _may_retry(self, calls: list[Call], error: Exception) -> bool:
+        """With the memory that our copies had taken. If not, it gets a node as a failed op."""
+        if not calls or (builder := self.builder) is None:
+            return False
+        lacked_memory = isinstance(error, torch.OutOfMemoryError)
+        if lacked_memory and not calls[0].op.schema.written and builder.rollback.give_up():
+            return True
+        builder.failures.op_failed(self._quietly(builder.ops.add_node, calls[0]), error)
+        return False
 
     def _before_op(
         self,
@@ -196,18 +219,19 @@ class Observer(TorchDispatchMode):
                 f"One step has run {MAX_STEP_NODES:,} ops, which is the limit. "
                 "Mark the steps of a loop with `for batch in run.steps(loader):`."
             )
-        calls = builder.ops.prepare(schema, args, kwargs, frame)
+        calls = builder.placer.calls_of(schema, args, kwargs, frame)
         for call in calls:
-            if call.site.phase is _OPTIMIZER:
+            op = call.op
+            if op.site.phase is _OPTIMIZER:
                 updates = builder.updates
                 if updates.announced != builder.backward.passes and updates.is_due(
                     schema.meaning, call.operands
                 ):
                     self._announce_update(builder)
                 if self._before_update:
-                    for tensor in map(call.tensors.__getitem__, call.roles.written):
+                    for tensor in map(call.tensors.__getitem__, op.roles.written):
                         builder.rollback.save(tensor, builder.versions.memories.find(tensor))
-            if call.roles.written:
+            if op.roles.written:
                 builder.ops.protect(call)
         return calls
 
@@ -246,11 +270,12 @@ class Observer(TorchDispatchMode):
 
     def _after_update_op(self, builder: StepBuilder, calls: list[Call]) -> None:
         """An update by hand has no end that we could wait for."""
-        if not builder.updates.optimizers:
-            find = builder.versions.memories.find
-            written = (call.tensors[index] for call in calls for index in call.roles.written)
-            if weights := [tensor for tensor in written if find(tensor)[0].parameter]:
-                self._check_weights(builder, weights)
+        if builder.updates.optimizers:
+            return
+        find = builder.versions.memories.find
+        written = (call.tensors[index] for call in calls for index in call.op.roles.written)
+        if weights := [tensor for tensor in written if find(tensor)[0].parameter]:
+            self._check_weights(builder, weights)
 
     def _check_weights(self, builder: StepBuilder, weights: list[torch.Tensor] | None) -> None:
         """An update can break a weight with healthy gradients, which no earlier check sees."""
@@ -278,10 +303,12 @@ class Observer(TorchDispatchMode):
                     )
                 )
             return
+        recomputing = torch._C._current_graph_task_id() >= 0
+        if not recomputing and builder.modules.enter_as_before(module):
+            return
         if is_wrapper(module):
             builder.modules.met.append(module)
             return
-        recomputing = torch._C._current_graph_task_id() >= 0
         if outermost := not builder.modules.stack:
             keep_backward_on_this_thread()
         if builder.modules.enter(module, recomputing=recomputing):
@@ -295,9 +322,11 @@ class Observer(TorchDispatchMode):
                 builder.training.enter_module(module, user_line(sys._getframe(1)))
 
     def _leave_module(self, module: torch.nn.Module, args: tuple[Any, ...], result: Any) -> None:
-        if (builder := self._here()) is None or is_wrapper(module):
+        if (builder := self._here()) is None:
             return
         modules, error = builder.modules, sys.exception()
+        if (error is None and modules.leave_inner(module)) or is_wrapper(module):
+            return
         recomputing = modules.recomputing
         # PyTorch calls from `_call_impl` itself only after an exception.
         failed = error is not None and sys._getframe(1).f_code.co_name == "_call_impl"
@@ -354,7 +383,7 @@ def paused() -> Iterator[None]:
 
 def _is_capturing() -> bool:
     """While a CUDA graph is captured, ops compute nothing, and a wait would be an error."""
-    return bool(torch.cuda._initialized and torch.cuda.is_current_stream_capturing())
+    return bool(torch.cuda.is_current_stream_capturing())
 
 
 def _leave_forked_child() -> None:

@@ -15,7 +15,7 @@ from graphwidget.recorders.pytorch.tensor_summary import TensorSummary
 from graphwidget.runs.step import Phase
 
 if TYPE_CHECKING:
-    from graphwidget.recorders.pytorch.calls import KnownOp
+    from graphwidget.recorders.pytorch.calls import PlacedOp
 
 
 class Entry(NamedTuple):
@@ -42,7 +42,7 @@ class Output(NamedTuple):
 
 
 class OpLog:
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, freed: list[object]) -> None:
         self.entries: list[Entry] = []
         self.attrs: list[dict[str, Any]] = []
         self.first_outputs: list[int] = []
@@ -53,49 +53,52 @@ class OpLog:
         self.inputs: list[int] = []
         self.results: list[int] = []
         self.buffer_of: list[int] = []  # for each tensor, the first one that its buffer held
-        self.freed: list[object] = []  # weak references to storages, as they die
+        self.freed = freed  # weak references to storages, as they die
         self.freed_before: list[int] = []  # how many had died, for each node
         self.position = START  # in the template
-        self._steps_before = template.nodes
+        self._steps_before, self._trail = template.nodes, template.trail
         self._names = UniqueNames()
-        self._unclaimed: list[str] = []  # names that the template gave, and `_names` has not seen
+        self._claimed = START  # the position up to which `_names` has seen all names
 
     def _claim(self, name: str) -> str:
-        for earlier in self._unclaimed:
-            self._names.claim(earlier)
-        self._unclaimed.clear()
+        unseen, position = [], self.position
+        while position > self._claimed:
+            position, wanted = self._trail[position]
+            unseen.append(wanted)
+        for wanted in reversed(unseen):
+            self._names.claim(wanted)
         return self._names.claim(name)
 
-    def _follow(self, entry: Entry, node: int) -> Entry:
-        """Moves on in the template, and gives the entry a unique name."""
-        key = (self.position, len(self.outputs), node, entry)
-        if (known := self._steps_before.get(key)) is None:
-            name = self._claim(entry.name)
-            named = entry if name is entry.name else Entry(name, *entry[1:])
-            known = self._steps_before[key] = (len(self._steps_before) + 1, named)
-        else:
-            self._unclaimed.append(entry.name)
-        self.position, entry = known
-        return entry
+    def _branch_off(self, key: tuple[int, int, int, Entry]) -> tuple[int, Entry]:
+        """A new position in the template, and the entry with a unique name."""
+        entry = key[-1]
+        name = self._claim(entry.name)
+        self._claimed = position = len(self._trail)
+        self._trail.append((self.position, entry.name))
+        named = entry if name is entry.name else Entry(name, *entry[1:])
+        self._steps_before[key] = position, named
+        return position, named
 
     def add_node(self, entry: Entry, attrs: dict[str, Any] | None = None) -> int:
         """The node's outputs must follow at once."""
-        node = len(self.entries)
-        self.entries.append(self._follow(entry, node))
+        node, first = len(self.entries), len(self.outputs)
+        key = self.position, first, node, entry
+        self.position, entry = self._steps_before.get(key) or self._branch_off(key)
+        self.entries.append(entry)
         self.attrs.append(attrs or {})
-        self.first_outputs.append(len(self.outputs))
+        self.first_outputs.append(first)
         self.freed_before.append(len(self.freed))
         return node
 
-    def repeat_node(self, known: KnownOp, attrs: dict[str, Any]) -> int:
+    def repeat_node(self, op: PlacedOp) -> int:
         """As `add_node`, for an op that the template has at this position."""
-        self.position = known.position
-        self._unclaimed.append(known.wanted_name)
-        self.entries.append(known.entry)
-        self.attrs.append(attrs)
+        entries = self.entries
+        self.position = op.end
+        entries.append(op.entry)
+        self.attrs.append(op.attrs)
         self.first_outputs.append(len(self.outputs))
         self.freed_before.append(len(self.freed))
-        return len(self.entries) - 1
+        return len(entries) - 1
 
     def even_out(self) -> None:
         """Ctrl-C may have come between two appends for the last node or tensor."""
@@ -110,7 +113,9 @@ class OpLog:
             column.extend([filler] * (length - len(column)))
 
     def rename(self, node: int, name: str, **changes: Any) -> None:
-        self.entries[node] = self._follow(self.entries[node]._replace(name=name, **changes), node)
+        entry = self.entries[node]._replace(name=name, **changes)
+        key = self.position, len(self.outputs), node, entry
+        self.position, self.entries[node] = self._steps_before.get(key) or self._branch_off(key)
 
     def hand_over_name(self, old: int, new: int, instead: str) -> None:
         """Gives `new` the name of `old`, which gets another."""
@@ -125,6 +130,15 @@ class OpLog:
         last = node + 1 == len(self.entries)
         end = len(self.outputs) if last else self.first_outputs[node + 1]
         return range(self.first_outputs[node], end)
+
+    def row_of_view(self, source: int, layout: Layout) -> int | None:
+        """Of a tensor that has each element of another equally often. None if it is not known."""
+        whole, row = self.outputs[source].layout, self.rows[source]
+        if whole.dtype is not layout.dtype or whole.shape is None or not layout.count:
+            return None
+        if layout.count == whole.count:
+            return row
+        return self.statistics.repeat(row, layout.count // whole.count)
 
     def known(self, tensor: int) -> TensorSummary | None:
         """The statistics, unless they are still pending."""

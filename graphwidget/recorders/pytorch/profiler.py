@@ -26,9 +26,11 @@ from graphwidget.graph.summary import seconds_text
 from graphwidget.recorders.contract import Plan
 from graphwidget.recorders.pytorch.arrays import is_faking
 from graphwidget.recorders.pytorch.compiled import is_compiled
-from graphwidget.recorders.pytorch.modules import ModuleTree, is_wrapper, unwrap
+from graphwidget.recorders.pytorch.module_walk import RepeatedWalk
+from graphwidget.recorders.pytorch.modules import ModuleTree
 from graphwidget.recorders.pytorch.profiler_events import MARK, EventPlacer
 from graphwidget.recorders.pytorch.recorder import TorchRecorder, module_behind
+from graphwidget.recorders.pytorch.wrappers import is_wrapper, unwrap
 from graphwidget.recorders.timing import time_in_turn
 from graphwidget.runs.run import Run
 
@@ -185,7 +187,7 @@ class _ModuleCalls:
     """
 
     def __init__(self, root: torch.nn.Module | None) -> None:
-        self._tree = ModuleTree(root)
+        self._tree = ModuleTree(RepeatedWalk(root)())
         self._log: list[tuple[torch.nn.Module, Literal["forward", "backward", "end"]]] = []
 
     def marking(self) -> AbstractContextManager[object]:

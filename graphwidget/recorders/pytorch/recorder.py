@@ -15,11 +15,12 @@ from graphwidget.recorders.pytorch.arrays import is_faking, unobserved
 from graphwidget.recorders.pytorch.collector import Collector
 from graphwidget.recorders.pytorch.compiled_outputs import CompiledOutputs
 from graphwidget.recorders.pytorch.graph_cache import GraphCache
-from graphwidget.recorders.pytorch.modules import unwrap
+from graphwidget.recorders.pytorch.module_walk import RepeatedWalk
 from graphwidget.recorders.pytorch.observer import Observer
 from graphwidget.recorders.pytorch.patterns import NamePatterns
 from graphwidget.recorders.pytorch.step_builder import Recording, StepBuilder
 from graphwidget.recorders.pytorch.versions import CompiledPlan
+from graphwidget.recorders.pytorch.wrappers import unwrap
 from graphwidget.runs.note import Note
 from graphwidget.runs.step import Step
 
@@ -38,6 +39,7 @@ class TorchRecorder:
         name = getattr(source, "__name__", type(source).__name__)
         self._recording = Recording(
             self._root,
+            RepeatedWalk(self._root),
             CompiledPlan(plan, NamePatterns(plan.keep), NamePatterns(plan.keep_parameters)),
             GraphCache(name if self._root is None else type(self._root).__name__),
             functools.partial(_add_note, self.notes),
@@ -90,8 +92,9 @@ class TorchRecorder:
             step = unobserved(builder.finish, error)
         finally:
             builder.close()
-        self._compiled_outputs.finish(step, builder.modules.met)
-        if compiled.any_compiled(self._source, builder.modules.met):
+        modules = compiled.maybe_compiled(builder.modules.met)
+        self._compiled_outputs.finish(step, modules)
+        if compiled.any_compiled(self._source, modules):
             self._note(Note(compiled.NOTE))
         if any(output.device.type == "meta" for output in builder.log.outputs[-1:]):
             self._note(Note("Tensors on the meta device have shapes but no values or statistics."))

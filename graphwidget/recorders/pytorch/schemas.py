@@ -14,10 +14,12 @@ from graphwidget.ops import Family, Op, Role, Trait
 LITERAL = "lift_fresh"  # how `torch.tensor` and `torch.from_numpy` show their results
 BACKWARD_SEED = "ones_like"  # how `backward` makes the gradient of a loss
 _SCALARS = (int, float, bool)
+_ONLY_TENSORS = frozenset({torch.Tensor})
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Schema:
+    func: Any
     op: str
     meaning: Op
     arguments: tuple[str, ...]
@@ -33,24 +35,26 @@ class Schema:
     whole_layer: bool = False
     bounded: bool = False
     waits: bool = False  # for a functional collective
+    unscales: bool = False  # and looks for infinities, for a GradScaler
     copies: bool = False  # it has `non_blocking`
     follows_mode: bool = False  # it may drop out, or update running statistics
+    takes_tensor_lists: bool = False
     repeatable: bool = False  # its node follows from its arguments and its caller alone
 
 
-_described: dict[int, tuple[Schema, Any]] = {}  # by id, since an op's own hash is slow
+_described: dict[int, Schema] = {}  # by id, since an op's own hash is slow
 
 
 def describe(func: Any) -> Schema:
     if (found := _described.get(id(func))) is None:
-        found = _described[id(func)] = _describe(func), func
-    return found[0]
+        found = _described[id(func)] = _describe(func)
+    return found
 
 
 def _describe(func: Any) -> Schema:
     if not hasattr(func, "_schema"):  # a higher-order op, such as cond or flex_attention
         meaning = ops.find("aten", func.name(), "higher_order")
-        return Schema(func.name(), meaning, tuple(f"arg{i}" for i in range(64)), {})
+        return Schema(func, func.name(), meaning, tuple(f"arg{i}" for i in range(64)), {})
     schema = func._schema
     namespace, _, op = schema.name.partition("::")
     meaning = ops.find("aten", op, "" if namespace == "aten" else namespace)
@@ -76,6 +80,7 @@ def _describe(func: Any) -> Schema:
         or any(a.kwarg_only and "Tensor" in str(a.type) for a in arguments)
     )
     return Schema(
+        func=func,
         op=op,
         meaning=meaning,
         arguments=tuple(a.name for a in arguments),
@@ -91,9 +96,13 @@ def _describe(func: Any) -> Schema:
         whole_layer=meaning.has(Trait.WHOLE_LAYER),
         bounded=meaning.has(Trait.BOUNDED),
         waits=waits,
+        unscales=meaning.operation == "unscale_gradients",
         copies=any(argument.name == "non_blocking" for argument in arguments),
         follows_mode=meaning.has(Trait.DROPS_OUT | Trait.TRACKS_STATISTICS)
         or any(argument.name == "dropout_p" for argument in arguments),
+        takes_tensor_lists=any(
+            "List" in (kind := str(a.type)) and "Tensor" in kind for a in arguments
+        ),
         repeatable=not special,
     )
 
@@ -159,6 +168,8 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     """The tensors of an op's argument or result."""
     if isinstance(value, torch.Tensor):
         return [value]
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
+        if _ONLY_TENSORS.issuperset(map(type, value)):
+            return list(value)
         return [tensor for item in value if type(item) is not int for tensor in tensors_in(item)]
     return []

@@ -7,6 +7,7 @@ import os
 from functools import lru_cache
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -26,18 +27,23 @@ def _location(file: str, line: int) -> str:
     return f"{file}:{line}"
 
 
-_users_files: dict[str, bool] = {}  # quicker than a call for each frame
+class _InternalFiles(dict[str, bool]):
+    """Quicker than a call for each frame."""
+
+    def __missing__(self, file: str) -> bool:
+        return self.setdefault(file, is_internal(file))
 
 
-def user_line(frame: FrameType | None) -> str | None:
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if (is_users := _users_files.get(file)) is None:
-            is_users = _users_files[file] = not is_internal(file)
-        if is_users:
-            return _location(file, frame.f_lineno)
-        frame = frame.f_back
-    return None
+_internal_files = _InternalFiles()
+
+
+def user_line(frame: Any) -> str | None:
+    try:
+        while _internal_files[frame.f_code.co_filename]:
+            frame = frame.f_back
+    except AttributeError:  # The frames have run out.
+        return None
+    return _location(frame.f_code.co_filename, frame.f_lineno)
 
 
 def enclosing(frame: FrameType | None, *functions: str) -> FrameType | None:

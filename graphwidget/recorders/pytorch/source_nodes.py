@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
+from itertools import compress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -13,12 +16,14 @@ from graphwidget.graph.naming import join
 from graphwidget.recorders.pytorch import containers
 from graphwidget.recorders.pytorch.arrays import PLAIN, has_memory, is_host_shared, local_part
 from graphwidget.recorders.pytorch.layouts import Layout, overlaps
-from graphwidget.recorders.pytorch.memory import Memory, Place
-from graphwidget.recorders.pytorch.modules import ModuleTree, Weight
+from graphwidget.recorders.pytorch.memory import Memory, Place, Views, view_of
+from graphwidget.recorders.pytorch.module_walk import Weight
+from graphwidget.recorders.pytorch.modules import ModuleTree
 from graphwidget.recorders.pytorch.op_log import Entry
 from graphwidget.recorders.pytorch.schemas import Operand
 from graphwidget.recorders.pytorch.shards import Sharding, sharding_of
 from graphwidget.recorders.pytorch.versions import Versions
+from graphwidget.recorders.pytorch.weight_places import WeightPlaces
 from graphwidget.runs.step import Phase
 
 _OF_THE_MEMORY = ("carried_from", PARTLY_WRITTEN)  # attributes
@@ -35,6 +40,7 @@ _VAGUE_ROLES = (
     "tensor2",
 )
 _AUTOCAST_DTYPES = (torch.float16, torch.bfloat16)
+_TENSOR, _TRAINED = attrgetter("tensor"), attrgetter("trained")
 
 
 class Parameter(NamedTuple):
@@ -45,6 +51,7 @@ class Parameter(NamedTuple):
 class SourceNodes:
     def __init__(self, versions: Versions, modules: ModuleTree) -> None:
         self._versions, self._log, self._modules = versions, versions.log, modules
+        self._memories = versions.memories
         self.parameters: dict[int, Parameter] = {}  # by id of the tensor
         self.carried: dict[int, torch.Tensor] = {}  # buffers and state, by their first version
         # The parameter that a tensor belongs to: its gradients, state and updates, by name.
@@ -53,44 +60,57 @@ class SourceNodes:
         self.unnamed: set[int] = set()
         self.met_midway: set[int] = set()  # of those, what cannot have come from the loop's data
         self.sharded: dict[int, Sharding] = {}  # weights, gradients and state, by version
-        self._weights: dict[Memory, dict[Layout, Weight]] = {}
+        self._weights = WeightPlaces(versions.memories)
         self._states: dict[Place, tuple[str, str, Sharding | None]] = {}
         # Inputs that NumPy can refill, with the views that were known when they were last in doubt.
-        self._shared: dict[Memory, dict[object, tuple[int, int]]] = {}
+        self._shared: dict[Memory, Views] = {}
         self._indexed = 0
-        self._named: dict[int, Weight] = {}
+        self.named: dict[int, Weight] = {}  # by id of the tensor
         self._tied: dict[int, list[str]] = {}  # the other names of a weight
         self.without_node: dict[int, Weight] = {}  # those without a node so far
         self.index_weights()
 
     def index_weights(self) -> None:
-        """Finds weights by their memory, since ops also meet them as `.data` and as views."""
+        """Takes in the weights of modules that are new to the step."""
         fresh, self._indexed = self._modules.weights[self._indexed :], len(self._modules.weights)
-        for weight in fresh:
-            if self._named.setdefault(id(weight.tensor), weight) is weight:
-                self.without_node[id(weight.tensor)] = weight
-                if not torch.nn.parameter.is_lazy(weight.tensor):
-                    self._index(weight, self._versions.memories.find(weight.tensor))
-            else:
-                self._tied.setdefault(id(weight.tensor), []).append(weight.full_name)
+        by_id = dict(zip(map(id, map(_TENSOR, fresh)), fresh, strict=True))
+        if len(by_id) < len(fresh) or not self.named.keys().isdisjoint(by_id):
+            by_id = {}
+            for weight in fresh:
+                key = id(weight.tensor)
+                if key in self.named or by_id.setdefault(key, weight) is not weight:
+                    self._tied.setdefault(key, []).append(weight.full_name)
+        self.named |= by_id
+        self.without_node |= by_id
+        self._index(list(by_id.values()))
+
+    def _index(self, weights: list[Weight]) -> None:
+        if not set(map(type, map(_TENSOR, weights))).issubset(PLAIN):
+            weights = [one for one in weights if not torch.nn.parameter.is_lazy(one.tensor)]
+        self._weights.add(weights)
+        for name, _, tensor, _ in compress(weights, map(_TRAINED, weights)):
+            if tensor.is_leaf and tensor.grad is not None:
+                self.expect_state(tensor.grad, f"gradients/{name}.earlier", name)
+
+    def read(self, tensor: torch.Tensor, role: str, written: bool) -> int:
+        if not written and (weight := self.without_node.get(id(tensor))):
+            return self.add_weight(weight)
+        return self._versions.read(tensor, role)
 
     def version_of(self, operand: Operand) -> int:
         """-1 for a tensor that is only overwritten, and of which nothing is known."""
         versions, tensor = self._versions, operand.tensor
-        if not operand.read:
-            is_weight = versions.memories.find(tensor)[0] in self._weights
-            return versions.read(tensor) if is_weight else versions.peek(tensor)
-        if not operand.written and (weight := self.without_node.get(id(tensor))):
-            return self.add_weight(weight)
-        return versions.read(tensor, operand.name)
+        if operand.read:
+            return self.read(tensor, operand.name, operand.written)
+        is_weight = self._memories.find(tensor)[0] in self._weights.memories
+        return versions.read(tensor) if is_weight else versions.peek(tensor)
 
-    def _index(self, weight: Weight, place: Place) -> None:
-        memory, layout = place
-        memory.parameter = weight.trained
-        self._weights.setdefault(memory, {}).setdefault(layout, weight)
-        if weight.trained and weight.tensor.is_leaf and weight.tensor.grad is not None:
-            name = f"gradients/{weight.name}.earlier"
-            self.expect_state(weight.tensor.grad, name, weight.name)
+    def note_update(self, version: int, owner: str | None, memory: Memory) -> None:
+        """Of a tensor that an op of an update made or wrote."""
+        if owner is not None:
+            self.owners[version] = owner
+        if not memory.parameter:
+            self.training.add(version)
 
     def expect_state(self, tensor: torch.Tensor, name: str, owner: str) -> None:
         self._states[self._versions.memories.find(tensor)] = (name, owner, sharding_of(tensor))
@@ -101,51 +121,49 @@ class SourceNodes:
     def parameter(self, tensor: torch.Tensor) -> Parameter:
         """Makes sure that a trained tensor has its node, whatever module it is in."""
         if id(tensor) not in self.parameters:
-            weight = self._named.get(id(tensor)) or Weight("parameter", "", tensor, True)
+            weight = self.named.get(id(tensor)) or Weight("parameter", "", tensor, True)
             self.add_weight(weight._replace(trained=True))
         return self.parameters[id(tensor)]
 
     def add_weight(self, weight: Weight) -> int:
         versions, (name, full_name, tensor, trained) = self._versions, weight
-        self.without_node.pop(id(tensor), None)
-        kind, op = (Kind.PARAMETER, "Parameter") if trained else (Kind.CONSTANT, "Buffer")
-        place = memory, _ = versions.memories.find(tensor)
-        indexed, memory.parameter = memory in self._weights, trained
-        entry = Entry(name, op, kind, full_name=full_name or None)
+        key, entry = id(tensor), _weight_entry(name, full_name, trained)
+        self.without_node.pop(key, None)
+        place = memory, _ = self._memories.find(tensor)
+        memory.parameter = trained
         if memory.origin and versions.peek(tensor) >= 0:  # made, or initialised, in this very step
             entry = entry._replace(operands=(versions.read(tensor),), input_names=("data",))
         attrs: dict[str, Any] = {"requires_grad": tensor.requires_grad} if trained else {}
-        if tied := self._tied.get(id(tensor)):
-            attrs["tied"] = list(tied)
+        if key in self._tied:
+            attrs["tied"] = list(self._tied[key])
         version = versions.add_source(entry, tensor, attrs, place)
         if type(tensor) not in PLAIN and (sharding := sharding_of(tensor)):
             self.sharded[version] = sharding
         if not trained:
             self.carried[version] = tensor
             return version
-        name = self.owners[version] = self._log.entries[-1].name
-        if name is not weight.name or not full_name:
-            weight = Weight(name, full_name or name, tensor, trained)
-        self.parameters[id(tensor)] = Parameter(weight, version)
-        if not indexed:
-            self._index(weight, place)
+        unique = self.owners[version] = self._log.entries[-1].name
+        if unique != name or not full_name:
+            weight = Weight(unique, full_name or unique, tensor, trained)
+        self.parameters[key] = tuple.__new__(Parameter, (weight, version))
+        if memory not in self._weights.memories:
+            self._index([weight])
         return version
 
-    def introduce(self, tensor: torch.Tensor, role: str) -> int:
-        versions = self._versions
-        memory, layout = versions.memories.find(tensor)
+    def introduce(self, tensor: torch.Tensor, role: str, place: Place) -> int:
+        versions, (memory, layout) = self._versions, place
         if memory in self._shared and (known := self._unchanged(tensor, memory, layout)) >= 0:
             return known
-        weights = self._weights.get(memory, {})
-        if weight := weights.get(layout) or self._named.get(id(tensor)):
+        weights = self._weights.within(memory)
+        if weight := weights.get(layout) or self.named.get(id(tensor)):
             version = self.add_weight(weight)
             memory.bind(tensor, layout, version)  # it may be another object than the weight
             return version
-        for place, weight in weights.items():
-            if overlaps(place, layout) and weight.tensor is not tensor:
+        for whole, weight in weights.items():
+            if overlaps(whole, layout) and weight.tensor is not tensor:
                 return versions.add_alias(versions.read(weight.tensor), tensor)
-        if state := self._states.get((memory, layout)):
-            return self._add_state(tensor, (memory, layout), *state)
+        if state := self._states.get(place):
+            return self._add_state(tensor, place, *state)
         if (cast := self._cached_cast(tensor)) is not None:
             return cast
         if isinstance(tensor, torch.nn.Parameter):
@@ -162,7 +180,7 @@ class SourceNodes:
     def _unchanged(self, tensor: torch.Tensor, memory: Memory, layout: Layout) -> int:
         """The version that it had, if its statistics are still those; else -1."""
         earlier, statistics = self._shared[memory], self._log.statistics
-        if (known := earlier.get((id(tensor), layout)) or earlier.get(layout)) is None:
+        if (known := view_of(earlier, tensor, layout)) is None:
             return -1
         row = statistics.measure(tensor, layout, known[0])
         if statistics.rows[row].tobytes() != statistics.rows[self._log.rows[known[0]]].tobytes():
@@ -173,9 +191,7 @@ class SourceNodes:
     def _add_state(
         self, tensor: torch.Tensor, place: Place, name: str, owner: str, sharding: Sharding | None
     ) -> int:
-        phase = Phase.OPTIMIZER if name.startswith("optimizer/") else Phase.BACKWARD
-        entry = Entry(name, "State", Kind.CONSTANT, phase)
-        version = self._versions.add_source(entry, tensor, {}, place)
+        version = self._versions.add_source(_state_entry(name), tensor, {}, place)
         if sharding:
             self.sharded[version] = sharding
         self.owners[version], self.carried[version] = owner, tensor
@@ -226,7 +242,7 @@ class SourceNodes:
             found = [p for p in module._parameters.values() if _could_be_cast(p, tensor)]
         else:
             return None
-        if len(found) != 1 or id(found[0]) not in self._named:
+        if len(found) != 1 or id(found[0]) not in self.named:
             return None
         operands = (self._versions.read(found[0]),)
         name = join(self._modules.scope, "_to_copy")
@@ -265,6 +281,18 @@ class SourceNodes:
             return
         if version not in log.inputs:
             log.inputs.append(version)
+
+
+@lru_cache(maxsize=2**14)
+def _weight_entry(name: str, full_name: str, trained: bool) -> Entry:
+    kind, op = (Kind.PARAMETER, "Parameter") if trained else (Kind.CONSTANT, "Buffer")
+    return Entry(name, op, kind, full_name=full_name or None)
+
+
+@lru_cache(maxsize=2**14)
+def _state_entry(name: str) -> Entry:
+    phase = Phase.OPTIMIZER if name.startswith("optimizer/") else Phase.BACKWARD
+    return Entry(name, "State", Kind.CONSTANT, phase)
 
 
 def _could_be_cast(weight: torch.Tensor | None, cast: torch.Tensor) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
+from types import FrameType
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,12 +20,15 @@ from graphwidget.recorders.pytorch.backward import Backward
 from graphwidget.recorders.pytorch.buffers import BufferLog, LastingBuffers
 from graphwidget.recorders.pytorch.failures import Failures
 from graphwidget.recorders.pytorch.graph_cache import GraphCache
+from graphwidget.recorders.pytorch.module_walk import RepeatedWalk
 from graphwidget.recorders.pytorch.modules import ModuleTree
 from graphwidget.recorders.pytorch.op_log import Output
 from graphwidget.recorders.pytorch.ops import Ops
+from graphwidget.recorders.pytorch.placing import Placer
 from graphwidget.recorders.pytorch.previous_step import PreviousStep
 from graphwidget.recorders.pytorch.returned import ReturnedValues
 from graphwidget.recorders.pytorch.rollback import Rollback
+from graphwidget.recorders.pytorch.routine import Routines
 from graphwidget.recorders.pytorch.shards import ShardExchange
 from graphwidget.recorders.pytorch.source_nodes import SourceNodes
 from graphwidget.recorders.pytorch.template import Template
@@ -67,6 +72,7 @@ class Recording:
     """What outlasts a step."""
 
     root: torch.nn.Module | None
+    walk_modules: RepeatedWalk
     plan: CompiledPlan
     graphs: GraphCache
     note: Callable[[Note], None]
@@ -85,19 +91,24 @@ class StepBuilder:
         template = recording.template
         self.versions = versions = Versions(recording.plan, template, recording.previous_step)
         self.log = versions.log
-        self.modules = modules = ModuleTree(recording.root)
+        versions.memories.take_over(recording.lasting_buffers.held)
+        self.modules = modules = ModuleTree(recording.walk_modules())
         self._model_weights = list(modules.weights)
         self._model_scopes = set(modules.labels)
         self.sources = sources = SourceNodes(versions, modules)
         versions.introduce = sources.introduce
         self.backward = Backward(versions, modules, sources, after_backward)
         self.updates = Updates(versions, modules, sources, self.backward)
-        self.ops = Ops(versions, modules, sources, self.backward, self.updates, template)
+        self.placer = Placer(versions, modules, sources, self.backward, self.updates, template)
+        self.ops = Ops(versions, sources, self.backward, self.updates, template)
         self.rollback = Rollback(self.log, versions.plan.max_bytes)
         self.annotators: list[Annotator] = [self.backward.loss_scale, self.ops.collectives]
         self.buffers = BufferLog(versions, modules, self.backward, recording.lasting_buffers)
         self.training = TrainingAnnotator(
             number, recording.training, versions, modules, sources, self.backward, self.ops
+        )
+        self.routines = Routines(
+            versions, sources, self.backward, self.updates, self.placer, self.ops, template
         )
         self.backward.at_start = self.training.before_backward
         self.ops.note_mode = self.training.modes.note
@@ -106,6 +117,14 @@ class StepBuilder:
         self.returned = ReturnedValues()
         self._result_names: Counter[str] = Counter()
         self._stand_ins: dict[int, str] = {}
+
+    def note_alias(
+        self, alias: torch.Tensor, tensor: torch.Tensor, frame: FrameType | None
+    ) -> None:
+        self.versions.same_as(alias, tensor)
+        self.training.note_detach(tensor, frame)
+        if self.backward.passes and not self.updates.optimizers:
+            self.updates.note_alias(tensor, frame)
 
     def name_results(self, result: Any, *, of_model: bool) -> None:
         """If the model itself never runs, the last of its parts to run stands in for it."""
@@ -167,7 +186,9 @@ class StepBuilder:
         if reason := self._blind_spot(step):
             step.scalars[UNOBSERVED], step.facts[UNOBSERVED] = 1.0, reason
         self.buffers.annotate(step, blamed, error)
-        self._recording.previous_step.remember(self.log, names, versions.memories)
+        alive, layouts = versions.memories.alive(), versions.memories.layouts
+        self.buffers.remember(step, alive.values())
+        self._recording.previous_step.remember(self.log, names, alive, layouts)
         self._recording.template.trim(len(self.log.entries))
         return step
 
@@ -197,6 +218,7 @@ class StepBuilder:
     def close(self) -> None:
         """Breaks our reference cycles, so that the step's copies go at once."""
         del self.versions.introduce, self.backward.at_start
+        self.log.freed.clear()
 
     def so_far(self, *, failed: bool = False) -> Step:
         log, versions, values = self.log, self.versions, self.versions.values
@@ -264,7 +286,7 @@ class StepBuilder:
         return {version for version in values.asked - values.suspected if not wanted[version]}
 
     def _roles(self, changed: dict[int, int]) -> Roles:
-        phases = np.array([entry.phase for entry in self.log.entries], dtype=np.int8)
+        phases = np.frombuffer(bytearray(map(attrgetter("phase"), self.log.entries)), np.int8)
         applied, skipped = self.updates.verdict()
         return Roles(
             phases=phases if phases.any() else None,

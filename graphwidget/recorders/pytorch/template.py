@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from graphwidget.recorders.pytorch.layouts import Layouts
 
 if TYPE_CHECKING:
-    from graphwidget.recorders.pytorch.calls import KnownOp
+    from graphwidget.recorders.pytorch.calls import PlacedOp, Routine, Signature
 
 START = 0
 _STEP_KINDS = 8  # where routing depends on the data, every step branches off
@@ -21,15 +21,23 @@ _MOST_LAYOUTS = 50_000
 
 class Template:
     def __init__(self) -> None:
-        self.nodes: dict[tuple[Any, ...], tuple[int, Any]] = {}
-        self.ops: dict[tuple[Any, ...], KnownOp] = {}
+        self._forget_steps()
         self.layouts = Layouts()
         self._longest_step = 0
+
+    def _forget_steps(self) -> None:
+        self.routines: dict[int, Routine] = {}  # the op that came next, the last time
+        self.ops: dict[tuple[Any, ...], PlacedOp] = {}
+        self.nodes: dict[tuple[Any, ...], tuple[int, Any]] = {}
+        # For each position, the one before it, and the name that its node asked for.
+        self.trail: list[tuple[int, str]] = [(START, "")]
+        self.signatures: dict[tuple[Any, ...], Signature | None] = {}
 
     def trim(self, step_length: int) -> None:
         """Between steps, forgets what has outgrown its bound."""
         self._longest_step = max(self._longest_step, step_length)
-        if max(len(self.nodes), len(self.ops)) > _STEP_KINDS * self._longest_step:
-            self.nodes, self.ops = {}, {}
+        largest = max(len(self.nodes), len(self.ops), len(self.signatures))
+        if largest > _STEP_KINDS * self._longest_step:
+            self._forget_steps()
         if len(self.layouts) > _MOST_LAYOUTS + self._longest_step:
             self.layouts = Layouts()

@@ -18,23 +18,23 @@ class _Remainder(NamedTuple):
 class Unwritten:
     def __init__(self) -> None:
         self.allocated: list[Memory] = []  # in the step under way
-        self._known: dict[int, _Remainder] = {}  # by the id of the holder
+        self.known: dict[int, _Remainder] = {}  # by the id of the holder
 
     def __contains__(self, memory: Memory) -> bool:
-        if not self._known or memory.parameter:
+        if memory.parameter:
             return False
-        found = self._known.get(id(holder := memory.holder()))
+        found = self.known.get(id(holder := memory.holder()))
         return found is not None and found.holder() is holder
 
-    def end_step(self, alive: list[tuple[int, Memory]]) -> None:
-        known = {key: one for key, one in self._known.items() if one.holder() is not None}
+    def end_step(self, alive: dict[int, Memory]) -> None:
+        known = {key: one for key, one in self.known.items() if one.holder() is not None}
         for memory in self.allocated:
             if (holder := memory.holder()) is not None and memory.origin is not None:
                 known[id(holder)] = _Remainder(memory.holder, memory.origin[0].end, {})
-        self.allocated, self._known = [], known
-        for key, memory in alive if known else ():
-            if (found := known.get(key)) is not None:
-                for layout, _ in memory.writes:
-                    found.written[layout.key] = layout.count * layout.dtype.itemsize
-                if sum(found.written.values()) >= found.size:
-                    del known[key]
+        self.allocated, self.known = [], known
+        for key in known.keys() & alive.keys():
+            found = known[key]
+            for layout, _ in alive[key].writes:
+                found.written[layout.key] = layout.count * layout.dtype.itemsize
+            if sum(found.written.values()) >= found.size:
+                del known[key]

@@ -18,8 +18,6 @@ from graphwidget.recorders.pytorch.training.detaching import written_detach
 from graphwidget.recorders.pytorch.versions import Versions
 from graphwidget.runs.step import Phase
 
-UNSCALE = "unscale_gradients"  # the operation with which a GradScaler looks for infinities
-
 
 class Updates:
     def __init__(
@@ -182,12 +180,13 @@ class Updates:
     def changed(self) -> dict[int, int]:
         """Each parameter, buffer and piece of state that was written: its new id, by its node."""
         versions, found = self._versions, {}
-        parameters = {first: weight.tensor for weight, first in self._sources.parameters.values()}
-        for first, tensor in (parameters | self._sources.carried).items():
-            memory = versions.memories.holding(tensor)
-            moved = memory.origin is not None and memory.origin[1] != first
-            if (memory.writes or moved) and versions.peek(tensor) not in (first, -1):
-                found[self._log.outputs[first].node] = versions.read(tensor)
+        tensors = {first: weight.tensor for weight, first in self._sources.parameters.values()}
+        tensors |= self._sources.carried
+        memories = versions.memories.holding(list(tensors.values()))
+        for first, memory in zip(tensors, memories, strict=True):
+            touched = memory.writes or (memory.origin and memory.origin[1] != first)
+            if touched and versions.peek(tensors[first]) not in (first, -1):
+                found[self._log.outputs[first].node] = versions.read(tensors[first])
         return found
 
 

@@ -45,26 +45,27 @@ class _InFlight(NamedTuple):
 
 class Versions:
     # Adds the node of a tensor that no op of this step made, given its reader's name for it.
-    introduce: Callable[[torch.Tensor, str], int]
+    introduce: Callable[[torch.Tensor, str, Place], int]
 
     def __init__(
         self, compiled_plan: CompiledPlan, template: Template, previous_step: PreviousStep
     ) -> None:
         self.compiled_plan, self.plan = compiled_plan, compiled_plan.plan
-        self.log = OpLog(template)
+        previous_step.freed.clear()
+        self.log = OpLog(template, previous_step.freed)
         self.memories = Memories(template.layouts, self.log.freed)
         self.values = KeptValues(self.log, self.plan.max_bytes)
         self.evidence = NanEvidence(self.log, self.values)
         self.in_flight: dict[Memory, list[_InFlight]] = {}
-        self._keeps_any = not (compiled_plan.keep.empty and compiled_plan.keep_parameters.empty)
+        self.keeps_any = not (compiled_plan.keep.empty and compiled_plan.keep_parameters.empty)
         self._previous_step, self.unwritten = previous_step, previous_step.unwritten
 
     def read(self, tensor: torch.Tensor, role: str = "") -> int:
         """The id of the tensor as it is now."""
-        memory, layout = self.memories.find(tensor)
-        known = memory.views.get((id(tensor), layout))
-        if known is not None and known[1] == len(memory.writes):
-            return self._as_numpy_left(tensor, known[0]) if memory.detached else known[0]
+        place = memory, layout = self.memories.find(tensor)
+        view = memory.views.get(id(tensor))
+        if view is not None and view[2] is layout and view[1] == len(memory.writes):
+            return self._as_numpy_left(tensor, view[0]) if memory.detached else view[0]
         version, written = memory.sources(tensor, layout)
         if written:
             version = self._after_write(tensor, version, written)
@@ -72,7 +73,7 @@ class Versions:
             origin = memory.origin
             if origin is not None and not memory.parameter and self._made_here(origin, layout):
                 return self.add_alias(origin[1], tensor)
-            return self.introduce(tensor, role)
+            return self.introduce(tensor, role, place)
         memory.bind(tensor, layout, version)
         return self._as_numpy_left(tensor, version) if memory.detached else version
 
@@ -106,9 +107,9 @@ class Versions:
     def same_as(self, alias: torch.Tensor, tensor: torch.Tensor) -> None:
         memory, layout = self.memories.find(tensor)
         memory.detached = layout.strides is not None and not memory.parameter
-        if known := memory.views.get((id(tensor), layout)):
+        if (view := memory.views.get(id(tensor))) and view[2] is layout:
             other, _ = self.memories.find(alias)
-            other.views[id(alias), layout] = known if other is memory else (known[0], 0)
+            other.views[id(alias)] = view if other is memory else (view[0], 0, layout)
 
     def _after_write(self, tensor: torch.Tensor, before: int, written: list[int]) -> int:
         """A node for a tensor that changed because another view of its memory was written."""
@@ -133,11 +134,11 @@ class Versions:
 
         It is measured in every step: a write through `.data` or NumPy leaves no other sign.
         """
-        untouched = f"{entry.name}:0" if place else None
-        place = place or self.memories.find(tensor)
-        if (name := self._previous_step.name_of(*place)) and name != untouched:
+        untouched = entry.name if place else None
+        place = memory, layout = place or self.memories.find(tensor)
+        if name := self._previous_step.name_of(memory, layout, untouched):
             attrs["carried_from"] = name
-        if place[0] in self.unwritten:
+        if self.unwritten.known and memory in self.unwritten:
             entry, attrs[PARTLY_WRITTEN] = entry._replace(partly_written=True), True
         return self.add_single(entry, tensor, attrs, None, place)
 
@@ -188,7 +189,7 @@ class Versions:
             memory.buffer = version
         log.buffer_of.append(memory.buffer)
         memory.bind(tensor, layout, version)
-        if self._keeps_any and row != UNMEASURED and self.is_wanted(version):
+        if self.keeps_any and row != UNMEASURED and self.is_wanted(version):
             if memory.parameter and layout.strides and layout.count >= _LARGE_WEIGHT:
                 self.values.postpone(version, memory, layout)
             else:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from graphwidget.recorders.contract import Plan
-from graphwidget.recorders.pytorch import make_recorder, ops
+from graphwidget.recorders.pytorch import make_recorder, placing
 from graphwidget.runs.step import COUNT_STATS, FLOAT_STATS
 from tests.recorders.pytorch.models import Block, Net, train
 
@@ -101,10 +101,10 @@ def test_steps_in_any_order_equal_first_steps():
 
 
 def test_new_shapes_leave_nearly_nothing_to_work_out(monkeypatch):
-    model, worked_out, original = Net(), [], ops.Ops._work_out
+    model, worked_out, original = Net(), [], placing.Placer._work_out
     optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
     recorder = make_recorder(model, Plan())
-    monkeypatch.setattr(ops.Ops, "_work_out", lambda *args: worked_out.append(1) or original(*args))
+    monkeypatch.setattr(placing.Placer, "_work_out", lambda *args: worked_out.append(1) or original(*args))
     for number, x in enumerate([torch.ones(rows, 4) for rows in (2, 3, 5)]):
         worked_out.clear()
         recorder.begin_step(number)

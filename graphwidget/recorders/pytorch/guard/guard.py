@@ -34,8 +34,8 @@ from graphwidget.recorders.pytorch.guard.snapshots import (
     version_of,
 )
 from graphwidget.recorders.pytorch.guard.tape import Action, Entry, Tape, results_of
-from graphwidget.recorders.pytorch.modules import unwrap
 from graphwidget.recorders.pytorch.recorder import module_behind
+from graphwidget.recorders.pytorch.wrappers import unwrap
 from graphwidget.recorders.tolerance import Tolerance
 from graphwidget.runs.note import Note
 from graphwidget.runs.training_facts import SKIPPED

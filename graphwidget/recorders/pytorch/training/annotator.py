@@ -63,7 +63,7 @@ class TrainingAnnotator:
     ) -> None:
         self._history, self._versions, self._sources = history, versions, sources
         self._backward, self._ops = backward, ops
-        self._in_model = {id(weight.tensor) for weight in modules.weights}
+        self._in_model = set(sources.named)
         self.modes, self.batches = Modes(modules), Batches(versions)
         self._used = UsedGradients(history.used_gradients, versions, number)
         self._cadence = Cadence(history.waiting, self._used, number)

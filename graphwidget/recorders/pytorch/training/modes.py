@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from graphwidget.ops import Family, Trait
-from graphwidget.recorders.pytorch.calls import Call
+from graphwidget.recorders.pytorch.calls import PlacedOp
 from graphwidget.recorders.pytorch.modules import ModuleTree
 from graphwidget.runs.training_facts import TrainingFacts
 
@@ -46,14 +46,14 @@ class Modes:
                 dtype, self._autocast_devices = found
                 self._autocast = dtype, line
 
-    def note(self, call: Call, node: int) -> None:
+    def note(self, op: PlacedOp, node: int) -> None:
         """Of an op that may drop out, or update running statistics."""
-        stack, drops = self._modules.stack, _drops_out(call)
+        stack, drops = self._modules.stack, _drops_out(op)
         if not (stack and self._calls) or stack[-1].recomputing:
             return
         if drops and self._in_eval():
             self._dropouts_in_eval.append(node)
-        elif drops or (call.schema.meaning.has(Trait.TRACKS_STATISTICS) and call.roles.written):
+        elif drops or (op.schema.meaning.has(Trait.TRACKS_STATISTICS) and op.roles.written):
             outermost = self._calls[-1]
             if outermost.training and not outermost.with_grad:
                 self._evaluated.setdefault(len(self._calls), (node, outermost.line))
@@ -93,8 +93,8 @@ def _autocast_of(module: nn.Module) -> tuple[str, tuple[str, str] | None] | None
     return None
 
 
-def _drops_out(call: Call) -> bool:
-    attrs, meaning = call.attrs, call.schema.meaning
+def _drops_out(op: PlacedOp) -> bool:
+    attrs, meaning = op.attrs, op.schema.meaning
     if not meaning.has(Trait.DROPS_OUT):
         return bool(attrs.get("dropout_p"))
     if meaning.family is Family.FILL:  # Sampling from given probabilities is no dropout.
