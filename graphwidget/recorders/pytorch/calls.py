@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from graphwidget.formats.pytorch.conventions import plain
+from graphwidget.ops import Family, Trait
 from graphwidget.recorders.pytorch.arrays import PLAIN
 from graphwidget.recorders.pytorch.backward import Site
 from graphwidget.recorders.pytorch.op_log import Entry
@@ -50,6 +51,7 @@ class PlacedOp:
     attrs: dict[str, Any]
     site: Site
     owner: str | None = None  # the parameter whose update it is part of
+    shows_mode: bool = False  # it drops out, or updates running statistics
     key: tuple[Any, ...] | None = None  # in the template, if it can be looked up there
     settings: tuple[Any, ...] = ()  # the positional arguments that are no tensors
     keywords: Mapping[str, Any] | None = None
@@ -157,3 +159,12 @@ def roles_of(operands: list[Operand]) -> Roles:
         tuple([operand.read for operand in operands]),
         tuple([index for index, operand in enumerate(operands) if operand.written]),
     )
+
+
+def drops_out(op: PlacedOp) -> bool:
+    attrs, meaning = op.attrs, op.schema.meaning
+    if not meaning.has(Trait.DROPS_OUT):
+        return bool(attrs.get("dropout_p"))
+    if meaning.family is Family.FILL:  # Sampling from given probabilities is no dropout.
+        return meaning.has(Trait.IN_PLACE) and 0 < attrs.get("p", 0) < 1
+    return bool(attrs.get("p") and attrs.get("train", True))

@@ -313,6 +313,55 @@ def _measure_in_parallel(
     return int((row[5] > 0) + 2 * (row[6] > 0) + 4 * (row[7] > 0))
 
 
+@_helper
+def _squares(address: int, code: int, count: int) -> float:
+    """The sum of the squares of one run. Each square is a float32, and can overflow."""
+    narrow, width, total = _on_stack(), _width(code), 0.0
+    for start in range(0, count, _BLOCK):
+        size, block = min(_BLOCK, count - start), address + start * width
+        for page in range(0, size * width, 4096):
+            for line in range(0, 256, 64):
+                _prefetch(block + size * width + page + line)
+        if code != FLOAT32:
+            _narrow(block, code, size, narrow)
+            block = narrow
+        values, part = _pointer(block, f32), f32(0)
+        for i in range(size):
+            part += values[i] * values[i]
+        total += float(part)
+    return total
+
+
+def _square_pieces(job_address: int) -> None:
+    """The job is five int64: a counter at 0, then the four below."""
+    job = _pointer(job_address, i64)
+    pieces, runs, count, sums = job[1], _pointer(job[2], i64), job[3], _pointer(job[4], f64)
+    piece = _take_turn(job_address)
+    while piece < pieces:
+        start, end = count * piece // pieces, count * (piece + 1) // pieces
+        total, at, before = 0.0, 0, 0
+        while before < end:
+            address, code, size = runs[at], runs[at + 1], runs[at + 2]
+            first, last = max(start - before, 0), min(end - before, size)
+            total += _squares(address + first * _width(code), code, last - first)
+            at += 3
+            before += size
+        sums[piece] = total
+        piece = _take_turn(job_address)
+
+
+def _square_in_parallel(team: int, worker: int, threads: int, runs: int, count: int) -> float:
+    """The sum of `count` squares. Each of the `runs` is three int64: address, code and count."""
+    room = _on_stack()
+    pieces, job = max(1, min(threads, count // LEAST_PIECE, _BLOCK - 8)), _pointer(room, i64)
+    job[0], job[1], job[2], job[3], job[4] = 0, pieces, runs, count, room + 64
+    _call_team(team, worker, room, threads)
+    sums, total = _pointer(room + 64, f64), 0.0
+    for piece in range(pieces):
+        total += sums[piece]
+    return total
+
+
 def _compile(compiler: Any, signature: Any, function: Any, **options: Any) -> Any:
     try:
         return compiler(signature, cache=True, error_model="numpy", **options)(function)
@@ -320,11 +369,16 @@ def _compile(compiler: Any, signature: Any, function: Any, **options: Any) -> An
         return compiler(signature, error_model="numpy", **options)(function)
 
 
-def _entry_point(function: Any) -> Callable[..., int]:
-    signature = types.int64(*[types.int64] * function.__code__.co_argcount)
+def _entry_point(function: Any, result: Any = types.int64) -> Callable[..., Any]:
+    signature = result(*[types.int64] * function.__code__.co_argcount)
     kernel = _compile(_njit, signature, function, nogil=True)
-    entry_point: Callable[..., int] = kernel.get_overload(signature)  # skips the choice by type
+    entry_point: Callable[..., Any] = kernel.get_overload(signature)  # skips the choice by type
     return entry_point
+
+
+def _worker(function: Any) -> Any:
+    """A C function that takes pieces of a job until none is left."""
+    return _compile(numba.cfunc, types.void(types.int64), function)
 
 
 @cache
@@ -333,11 +387,12 @@ def compiled() -> Callable[..., int]:
 
 
 @cache
-def compiled_parallel() -> Callable[..., int]:
-    return _entry_point(_measure_in_parallel)
+def compiled_parallel() -> tuple[Callable[..., int], Any]:
+    """With its worker."""
+    return _entry_point(_measure_in_parallel), _worker(_measure_pieces)
 
 
 @cache
-def compiled_worker() -> Any:
-    """A C function that measures pieces of a tensor until none is left."""
-    return _compile(numba.cfunc, types.void(types.int64), _measure_pieces)
+def compiled_squares() -> tuple[Callable[..., float], Any]:
+    """With its worker."""
+    return _entry_point(_square_in_parallel, types.float64), _worker(_square_pieces)

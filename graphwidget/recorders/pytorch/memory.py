@@ -8,14 +8,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any, TypeAlias
 
 import torch
 from torch.nn.parameter import UninitializedTensorMixin
 
 from graphwidget.recorders.pytorch.arrays import PLAIN, local_part
-from graphwidget.recorders.pytorch.layouts import Layout, LayoutKey, Layouts, covers, overlaps
+from graphwidget.recorders.pytorch.layouts import Layout, Layouts, covers, overlaps
 
 # To (tensor id, how many writes it has seen, layout). Two tensors of one layout are equal but may
 # come from different ops, so a key is the id of the object or, failing that, the layout.
@@ -24,12 +23,6 @@ Writes: TypeAlias = list[tuple[Layout, int]]  # with the tensor id
 
 _PLAIN = frozenset(PLAIN)
 _CPU = torch.device("cpu")
-_KEY_PARTS: tuple[Callable[[torch.Tensor], Any], ...] = (
-    attrgetter("dtype"),
-    attrgetter("shape"),
-    torch.Tensor.stride,
-    torch.Tensor.storage_offset,
-)
 
 
 class Memory:
@@ -179,12 +172,6 @@ class Memories:
                     for memory, storage, tensor in zip(known, storages, tensors, strict=True)
                 ]
         return [self.find(tensor)[0] for tensor in tensors]
-
-    def layout_keys(self, tensors: Sequence[torch.Tensor]) -> list[LayoutKey]:
-        if _PLAIN.issuperset(map(type, tensors)) and all(map(torch._C._has_storage, tensors)):
-            with suppress(RuntimeError):
-                return list(zip(*(map(part, tensors) for part in _KEY_PARTS), strict=True))
-        return [self.find(tensor)[1].key for tensor in tensors]
 
     def _of(self, holder: Any, tensor: torch.Tensor) -> Memory:
         memory = self.by_id.get(id(holder))

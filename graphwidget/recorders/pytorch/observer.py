@@ -31,7 +31,7 @@ from graphwidget.recorders.pytorch.arrays import is_distributed, is_faking, unob
 from graphwidget.recorders.pytorch.calls import Call
 from graphwidget.recorders.pytorch.routine import MISSED
 from graphwidget.recorders.pytorch.schemas import Schema, describe
-from graphwidget.recorders.pytorch.source_lines import user_line
+from graphwidget.recorders.pytorch.source_lines import enclosing, user_line
 from graphwidget.recorders.pytorch.step_builder import StepBuilder
 from graphwidget.recorders.pytorch.wrappers import is_wrapper
 from graphwidget.runs.note import Note, NoteKind
@@ -171,7 +171,8 @@ class Observer(TorchDispatchMode):
         frame: FrameType | None,
         run: Callable[..., Any],
     ) -> Any:
-        if (schema := describe(func)).ignored:
+        schema = describe(func)
+        if schema.ignored or (schema.allocates and _is_placeholder(args, frame)):
             return func(*args, **kwargs)
         if schema.aliases:  # Autograd detaches every tensor that it saves.
             result = func(*args, **kwargs)
@@ -359,6 +360,14 @@ class Observer(TorchDispatchMode):
             builder.training.leave_optimizer(optimizer)
             if self._before_update and not builder.updates.optimizers:
                 self._quietly(self._check_weights, builder, None)
+
+
+def _is_placeholder(args: tuple[Any, ...], frame: FrameType | None) -> bool:
+    """A batch norm allocates a tensor without elements, which nothing ever reads."""
+    size = args[0]
+    return (
+        type(size) is list and size == [0] and bool(enclosing(frame, "batch_norm", "instance_norm"))
+    )
 
 
 def keep_backward_on_this_thread() -> None:

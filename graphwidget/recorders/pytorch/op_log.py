@@ -16,6 +16,7 @@ from graphwidget.runs.step import Phase
 
 if TYPE_CHECKING:
     from graphwidget.recorders.pytorch.calls import PlacedOp
+    from graphwidget.recorders.pytorch.resting_weights import RestingWeight
 
 
 class Entry(NamedTuple):
@@ -90,12 +91,12 @@ class OpLog:
         self.freed_before.append(len(self.freed))
         return node
 
-    def repeat_node(self, op: PlacedOp) -> int:
-        """As `add_node`, for an op that the template has at this position."""
+    def repeat_node(self, known: PlacedOp | RestingWeight) -> int:
+        """As `add_node`, for what the template has at this position."""
         entries = self.entries
-        self.position = op.end
-        entries.append(op.entry)
-        self.attrs.append(op.attrs)
+        self.position = known.end
+        entries.append(known.entry)
+        self.attrs.append(known.attrs)
         self.first_outputs.append(len(self.outputs))
         self.freed_before.append(len(self.freed))
         return len(entries) - 1

@@ -139,7 +139,7 @@ class Ops:
             else:
                 tracked = False
                 self.untracked.append(node)
-        if op.schema.follows_mode:
+        if op.shows_mode:
             self.note_mode(op, node)
         backward.link(node, sequence, tracked)
 

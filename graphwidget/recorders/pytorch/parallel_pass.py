@@ -1,4 +1,4 @@
-"""The fused pass over a large tensor, on PyTorch's own OpenMP threads.
+"""Runs a pass over much memory on PyTorch's own OpenMP threads.
 
 Those spin between ops, so threads of ours would wait for a core, and be slower than one.
 """
@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -29,19 +30,14 @@ _PROCESS_WITH_THREADS = None if _is_forked() else os.getpid()
 
 
 @cache
-def _on_each_thread() -> Callable[..., int] | None:
+def _on_each_thread(compiled: Callable[[], tuple[Any, Any]]) -> Callable[..., Any] | None:
     """None where PyTorch is built without OpenMP, or with Microsoft's."""
     if (team := getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)) is None:
         return None
-    addresses = ctypes.cast(team, ctypes.c_void_p).value, fused_pass.compiled_worker().address
-    return partial(fused_pass.compiled_parallel(), *addresses)
+    leader, worker = compiled()
+    return partial(leader, ctypes.cast(team, ctypes.c_void_p).value, worker.address)
 
 
-def measure_in_parallel(address: int, scan: tuple[int, ...], row_address: int) -> int:
-    """As `fused_pass.compiled()`, which does the work if one thread should."""
-    code, count, run, _, repeats = scan
-    threads = torch.get_num_threads()
-    alone = threads < 2 or os.getpid() != _PROCESS_WITH_THREADS
-    if alone or run < count or (measure := _on_each_thread()) is None:
-        return fused_pass.compiled()(address, *scan, row_address)
-    return measure(threads, address, code, count, repeats, row_address)
+def with_team(compiled: Callable[[], tuple[Any, Any]]) -> Callable[..., Any] | None:
+    """One of `fused_pass`'s parallel functions, given its team. None if there can be no team."""
+    return _on_each_thread(compiled) if os.getpid() == _PROCESS_WITH_THREADS else None

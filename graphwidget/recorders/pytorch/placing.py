@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from graphwidget.ops import Trait
 from graphwidget.recorders.pytorch.arrays import PLAIN
 from graphwidget.recorders.pytorch.backward import Backward, Site
 from graphwidget.recorders.pytorch.calls import (
@@ -16,6 +17,7 @@ from graphwidget.recorders.pytorch.calls import (
     PlacedOp,
     Routine,
     Signature,
+    drops_out,
     roles_of,
     signature_of,
 )
@@ -146,6 +148,9 @@ class Placer:
             tensors = [operand.tensor for operand in operands]
             attrs = attrs | site.attrs if site.attrs else attrs
             op = PlacedOp(schema, roles_of(operands), attrs, site)
+            if schema.follows_mode:
+                tracks = schema.meaning.has(Trait.TRACKS_STATISTICS) and bool(op.roles.written)
+                op.shows_mode = tracks or drops_out(op)
             if not in_backward and (
                 update := self._updates.scope_of(schema.meaning, operands, found)
             ):

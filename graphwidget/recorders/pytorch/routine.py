@@ -78,15 +78,15 @@ class Routines:
             for tensor in tensors:
                 if id(tensor) not in sources.without_node:
                     try:
-                        storage: Any = tensor.untyped_storage()
+                        storage = tensor.untyped_storage()
                         memory = by_id[id(storage)]
                         version, seen, layout = memory.views[id(tensor)]
                         key = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
                         if (
                             layout.key == key
+                            and (not memory.detached or storage.resizable())
                             and memory.holder() is storage
                             and seen == len(memory.writes)
-                            and (not memory.detached or storage.resizable())
                         ):
                             versions.append(version)
                             continue

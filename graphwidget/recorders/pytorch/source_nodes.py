@@ -20,8 +20,11 @@ from graphwidget.recorders.pytorch.memory import Memory, Place, Views, view_of
 from graphwidget.recorders.pytorch.module_walk import Weight
 from graphwidget.recorders.pytorch.modules import ModuleTree
 from graphwidget.recorders.pytorch.op_log import Entry
+from graphwidget.recorders.pytorch.previous_step import PreviousStep
+from graphwidget.recorders.pytorch.resting_weights import RestingWeights
 from graphwidget.recorders.pytorch.schemas import Operand
 from graphwidget.recorders.pytorch.shards import Sharding, sharding_of
+from graphwidget.recorders.pytorch.template import Template
 from graphwidget.recorders.pytorch.versions import Versions
 from graphwidget.recorders.pytorch.weight_places import WeightPlaces
 from graphwidget.runs.step import Phase
@@ -49,7 +52,13 @@ class Parameter(NamedTuple):
 
 
 class SourceNodes:
-    def __init__(self, versions: Versions, modules: ModuleTree) -> None:
+    def __init__(
+        self,
+        versions: Versions,
+        modules: ModuleTree,
+        template: Template,
+        previous_step: PreviousStep,
+    ) -> None:
         self._versions, self._log, self._modules = versions, versions.log, modules
         self._memories = versions.memories
         self.parameters: dict[int, Parameter] = {}  # by id of the tensor
@@ -69,6 +78,8 @@ class SourceNodes:
         self._tied: dict[int, list[str]] = {}  # the other names of a weight
         self.without_node: dict[int, Weight] = {}  # those without a node so far
         self.index_weights()
+        self.model_memories = self._weights.memories.copy()  # as the step found them
+        self._resting = RestingWeights(versions, template, previous_step, self.model_memories)
 
     def index_weights(self) -> None:
         """Takes in the weights of modules that are new to the step."""
@@ -93,9 +104,20 @@ class SourceNodes:
                 self.expect_state(tensor.grad, f"gradients/{name}.earlier", name)
 
     def read(self, tensor: torch.Tensor, role: str, written: bool) -> int:
-        if not written and (weight := self.without_node.get(id(tensor))):
+        if written or (weight := self.without_node.pop(id(tensor), None)) is None:
+            return self._versions.read(tensor, role)
+        if (
+            type(tensor) not in PLAIN
+            or id(tensor) in self._tied
+            or (version := self._resting.repeat(weight)) < 0
+        ):
             return self.add_weight(weight)
-        return self._versions.read(tensor, role)
+        if weight.trained:
+            self.owners[version] = weight.name
+            self.parameters[id(tensor)] = tuple.__new__(Parameter, (weight, version))
+        else:
+            self.carried[version] = tensor
+        return version
 
     def version_of(self, operand: Operand) -> int:
         """-1 for a tensor that is only overwritten, and of which nothing is known."""
@@ -136,9 +158,12 @@ class SourceNodes:
         attrs: dict[str, Any] = {"requires_grad": tensor.requires_grad} if trained else {}
         if key in self._tied:
             attrs["tied"] = list(self._tied[key])
-        version = versions.add_source(entry, tensor, attrs, place)
-        if type(tensor) not in PLAIN and (sharding := sharding_of(tensor)):
-            self.sharded[version] = sharding
+        start, version = self._log.position, versions.add_source(entry, tensor, attrs, place)
+        if type(tensor) not in PLAIN:
+            if sharding := sharding_of(tensor):
+                self.sharded[version] = sharding
+        elif key not in self._tied:
+            self._resting.learn(start, weight, memory, version)
         if not trained:
             self.carried[version] = tensor
             return version

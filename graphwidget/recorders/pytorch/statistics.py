@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from graphwidget.recorders.pytorch.arrays import (
     readable,
 )
 from graphwidget.recorders.pytorch.layouts import Layout
-from graphwidget.recorders.pytorch.parallel_pass import LEAST_SHARED, measure_in_parallel
+from graphwidget.recorders.pytorch.parallel_pass import LEAST_SHARED, with_team
 from graphwidget.recorders.pytorch.tensor_summary import UNKNOWN, TensorSummary, merge, of_zeros
 
 UNMEASURED = 0  # the row of every tensor that has no statistics
@@ -44,6 +44,7 @@ class StatisticsTable:
         self._repeats: list[tuple[int, int, int]] = []  # a row, its pending source, how often
         self._queues: set[Any] = set()
         self._fused_pass = fused_pass.compiled()
+        self._shared_pass: Callable[..., int] | None = None
         self._allocate(4096)
         self.rows[UNMEASURED], self.rows[_EMPTY] = UNKNOWN, TensorSummary()
 
@@ -68,18 +69,23 @@ class StatisticsTable:
 
     def measure(self, tensor: torch.Tensor, layout: Layout, version: int) -> int:
         """The row that has the tensor's statistics, or will have after `fetch`."""
-        row = len(self.kinds)
-        if tensor.is_cpu and layout.scan and type(tensor) in PLAIN and row < self._capacity:
+        row, scan = len(self.kinds), layout.scan
+        if scan and tensor.is_cpu and type(tensor) in PLAIN and row < self._capacity:
             try:
                 address = tensor.data_ptr()
             except RuntimeError:  # symbolic zeros
                 address = 0
             if address > layout.start and not tensor.is_neg():
+                code, count, run, stride, repeats = scan
                 target = self._address + row * _ROW_BYTES
-                if layout.scan[1] < LEAST_SHARED:
-                    kinds = self._fused_pass(address, *layout.scan, target)
+                if (
+                    run == count >= LEAST_SHARED
+                    and (threads := torch.get_num_threads()) > 1
+                    and (shared := self._shared_pass or self._load_shared_pass())
+                ):
+                    kinds = shared(threads, address, code, count, repeats, target)
                 else:
-                    kinds = measure_in_parallel(address, layout.scan, target)
+                    kinds = self._fused_pass(address, code, count, run, stride, repeats, target)
                 self.kinds.append(kinds)
                 if kinds:
                     self.all_finite = False
@@ -93,6 +99,11 @@ class StatisticsTable:
         except UNSUPPORTED:
             pass
         return UNMEASURED
+
+    def _load_shared_pass(self) -> Callable[..., int] | None:
+        """Only once a large tensor comes, since it may have to be compiled."""
+        self._shared_pass = with_team(fused_pass.compiled_parallel)
+        return self._shared_pass
 
     def _measure_any(self, tensor: torch.Tensor, version: int) -> int:
         if (data := readable(tensor)) is None:

@@ -95,7 +95,7 @@ class StepBuilder:
         self.modules = modules = ModuleTree(recording.walk_modules())
         self._model_weights = list(modules.weights)
         self._model_scopes = set(modules.labels)
-        self.sources = sources = SourceNodes(versions, modules)
+        self.sources = sources = SourceNodes(versions, modules, template, recording.previous_step)
         versions.introduce = sources.introduce
         self.backward = Backward(versions, modules, sources, after_backward)
         self.updates = Updates(versions, modules, sources, self.backward)
@@ -186,9 +186,9 @@ class StepBuilder:
         if reason := self._blind_spot(step):
             step.scalars[UNOBSERVED], step.facts[UNOBSERVED] = 1.0, reason
         self.buffers.annotate(step, blamed, error)
-        alive, layouts = versions.memories.alive(), versions.memories.layouts
+        alive, weights = versions.memories.alive(), self.sources.model_memories
         self.buffers.remember(step, alive.values())
-        self._recording.previous_step.remember(self.log, names, alive, layouts)
+        self._recording.previous_step.remember(self.log, names, versions.memories, alive, weights)
         self._recording.template.trim(len(self.log.entries))
         return step
 

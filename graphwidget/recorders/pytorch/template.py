@@ -13,6 +13,7 @@ from graphwidget.recorders.pytorch.layouts import Layouts
 
 if TYPE_CHECKING:
     from graphwidget.recorders.pytorch.calls import PlacedOp, Routine, Signature
+    from graphwidget.recorders.pytorch.resting_weights import RestingWeight
 
 START = 0
 _STEP_KINDS = 8  # where routing depends on the data, every step branches off
@@ -27,6 +28,7 @@ class Template:
 
     def _forget_steps(self) -> None:
         self.routines: dict[int, Routine] = {}  # the op that came next, the last time
+        self.weights: dict[int, RestingWeight] = {}  # the weight that came next
         self.ops: dict[tuple[Any, ...], PlacedOp] = {}
         self.nodes: dict[tuple[Any, ...], tuple[int, Any]] = {}
         # For each position, the one before it, and the name that its node asked for.
@@ -40,4 +42,4 @@ class Template:
         if largest > _STEP_KINDS * self._longest_step:
             self._forget_steps()
         if len(self.layouts) > _MOST_LAYOUTS + self._longest_step:
-            self.layouts = Layouts()
+            self.weights, self.layouts = {}, Layouts()

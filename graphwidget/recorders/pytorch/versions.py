@@ -153,9 +153,13 @@ class Versions:
     ) -> int:
         node = self.log.add_node(entry, attrs)
         version = self.add_output(node, tensor, place or self.memories.find(tensor), row, written)
+        if not self.log.statistics.all_finite:
+            self.consider_source(node, version, tensor)
+        return version
+
+    def consider_source(self, node: int, version: int, tensor: torch.Tensor) -> None:
         if self.plan.keep_suspects and self.log.kinds(version):
             self.evidence.consider(node, {version: local_part(tensor)}, {})
-        return version
 
     def add_output(
         self,

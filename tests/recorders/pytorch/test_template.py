@@ -104,7 +104,9 @@ def test_new_shapes_leave_nearly_nothing_to_work_out(monkeypatch):
     model, worked_out, original = Net(), [], placing.Placer._work_out
     optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
     recorder = make_recorder(model, Plan())
-    monkeypatch.setattr(placing.Placer, "_work_out", lambda *args: worked_out.append(1) or original(*args))
+    monkeypatch.setattr(
+        placing.Placer, "_work_out", lambda *args: worked_out.append(1) or original(*args)
+    )
     for number, x in enumerate([torch.ones(rows, 4) for rows in (2, 3, 5)]):
         worked_out.clear()
         recorder.begin_step(number)

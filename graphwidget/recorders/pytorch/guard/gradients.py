@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 import torch
 
-from graphwidget.recorders.pytorch.guard.probes import Norm, is_finite, read
+from graphwidget.recorders.pytorch.guard.norm import Norm
+from graphwidget.recorders.pytorch.guard.probes import is_finite, read
 from graphwidget.runs.training_facts import PASSES
 
 

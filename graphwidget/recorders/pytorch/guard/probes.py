@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
 import torch
 
 from graphwidget.recorders.pytorch.arrays import PLAIN, has_memory
 
-_REDUCIBLE = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+REDUCIBLE = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
 class Sighting(NamedTuple):
@@ -20,7 +20,7 @@ class Sighting(NamedTuple):
     value: str  # nan, inf or -inf
 
 
-def _elements(tensor: torch.Tensor) -> torch.Tensor | None:
+def floats_of(tensor: torch.Tensor) -> torch.Tensor | None:
     """The floating-point numbers that this process holds of it, as an ordinary tensor."""
     tensor = getattr(tensor, "_local_tensor", tensor)
     if tensor.is_meta or not (tensor.is_floating_point() or tensor.is_complex()):
@@ -36,7 +36,7 @@ def _elements(tensor: torch.Tensor) -> torch.Tensor | None:
         tensor = torch.view_as_real(tensor.resolve_conj())
     if not tensor.numel() or is_freed(tensor):
         return None
-    return tensor if tensor.dtype in _REDUCIBLE else tensor.float()
+    return tensor if tensor.dtype in REDUCIBLE else tensor.float()
 
 
 def is_freed(tensor: torch.Tensor) -> bool:
@@ -45,7 +45,7 @@ def is_freed(tensor: torch.Tensor) -> bool:
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
-    elements = _elements(tensor)
+    elements = floats_of(tensor)
     return elements is None or all(map(math.isfinite, read(elements.aminmax())))
 
 
@@ -69,35 +69,6 @@ def read(scalars: Sequence[torch.Tensor]) -> list[float]:
     return values
 
 
-class Norm:
-    """The 2-norm of many tensors together. It can overflow where they do not."""
-
-    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
-        groups: dict[tuple[torch.device, torch.dtype], list[torch.Tensor]] = {}
-        self.whole = True  # no other process holds a share of them
-        for tensor in tensors:
-            plain = type(tensor) in PLAIN
-            if not (plain and tensor.dtype in _REDUCIBLE and tensor.layout is torch.strided):
-                self.whole &= not is_sharded(tensor)
-                if (
-                    elements := _elements(tensor.coalesce() if tensor.is_sparse else tensor)
-                ) is None:
-                    continue
-                tensor = elements
-            groups.setdefault((tensor.device, tensor.dtype), []).append(tensor)
-        self._parts = []
-        with torch.no_grad():
-            for (device, dtype), group in groups.items():
-                if device.type != "meta":
-                    wide = torch.float32 if dtype is torch.float16 else None
-                    norms = torch.stack(torch._foreach_norm(group, 2, dtype=wide))
-                    self._parts.append(torch.linalg.vector_norm(norms))
-
-    def read(self) -> float:
-        values = read(self._parts)
-        return math.nan if any(map(math.isnan, values)) else math.hypot(*values)
-
-
 class Probes:
     def __init__(self, counted: Container[Hashable] | None = None) -> None:
         """`counted`: the outputs, by name and place, whose infinities are counted. None is all."""
@@ -107,7 +78,7 @@ class Probes:
         self._sightings: list[Sighting] = []
 
     def add(self, victim: str, name: str, place: Hashable, tensor: torch.Tensor) -> None:
-        if (elements := _elements(tensor)) is not None:
+        if (elements := floats_of(tensor)) is not None:
             ends = elements.aminmax() if elements.dim() else (elements.clone(),)
             self._waiting += [(victim, name, place, end) for end in ends]
             if victim == "output" and (self._counted is None or (name, place) in self._counted):

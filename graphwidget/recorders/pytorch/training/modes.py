@@ -9,8 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from graphwidget.ops import Family, Trait
-from graphwidget.recorders.pytorch.calls import PlacedOp
+from graphwidget.recorders.pytorch.calls import PlacedOp, drops_out
 from graphwidget.recorders.pytorch.modules import ModuleTree
 from graphwidget.runs.training_facts import TrainingFacts
 
@@ -47,13 +46,13 @@ class Modes:
                 self._autocast = dtype, line
 
     def note(self, op: PlacedOp, node: int) -> None:
-        """Of an op that may drop out, or update running statistics."""
-        stack, drops = self._modules.stack, _drops_out(op)
+        """Of an op that drops out, or updates running statistics."""
+        stack, drops = self._modules.stack, drops_out(op)
         if not (stack and self._calls) or stack[-1].recomputing:
             return
         if drops and self._in_eval():
             self._dropouts_in_eval.append(node)
-        elif drops or (op.schema.meaning.has(Trait.TRACKS_STATISTICS) and op.roles.written):
+        else:
             outermost = self._calls[-1]
             if outermost.training and not outermost.with_grad:
                 self._evaluated.setdefault(len(self._calls), (node, outermost.line))
@@ -91,15 +90,6 @@ def _autocast_of(module: nn.Module) -> tuple[str, tuple[str, str] | None] | None
             devices = (kind, own[0]) if own and kind != own[0] else None
             return str(dtype).removeprefix("torch."), devices
     return None
-
-
-def _drops_out(op: PlacedOp) -> bool:
-    attrs, meaning = op.attrs, op.schema.meaning
-    if not meaning.has(Trait.DROPS_OUT):
-        return bool(attrs.get("dropout_p"))
-    if meaning.family is Family.FILL:  # Sampling from given probabilities is no dropout.
-        return meaning.has(Trait.IN_PLACE) and 0 < attrs.get("p", 0) < 1
-    return bool(attrs.get("p") and attrs.get("train", True))
 
 
 def _has_dropout(module: nn.Module) -> bool:
