@@ -76,6 +76,7 @@ class Session:
         self._paused, self._skips = ExitStack(), SkippedUpdates()
         self._loop, self._interrupts = LoopDetector(source), DroppedInterrupts()
         self.may_loop = True  # False for a capture, which has no marks to give
+        self.halts_on_harm = monitor.halts_on_harm
         self._notes: list[Note] = []
 
     def __enter__(self) -> Run:

@@ -13,6 +13,7 @@ from graphwidget.analysis.nans.wording import Sentence, bad_positions
 from graphwidget.graph.draft import Kind
 from graphwidget.runs.note import NoteKind
 from graphwidget.runs.step import MODEL_NOT_SEEN, UNOBSERVED, Status
+from graphwidget.runs.training_facts import SKIPPED
 
 if TYPE_CHECKING:
     from graphwidget.analysis.nans.result import Diagnosis
@@ -99,6 +100,7 @@ def caveats_of(run: Run, stages: list[Harm], *, found: bool, skipped: int) -> li
             notes.append(f"The run raised {kind}{place}, so what follows was not checked.")
         if skipped:
             notes.append(f"{skipped:,} steps in between were not recorded.")
+        notes += _guarded_skips(run)
         step = run.step_at(numbers[-1])
         columns = step.graph.columns
         computed = (columns.kind == Kind.OP)[columns.tensor_node]
@@ -106,6 +108,19 @@ def caveats_of(run: Run, stages: list[Harm], *, found: bool, skipped: int) -> li
         if blind := np.count_nonzero(computed & (step.stats["status"] == Status.NOT_RECORDED)):
             notes.append(f"{blind:,} tensors of the last step have no statistics.")
     return [*run.gaps, *notes, *(note.text for note in run.notes_of(*_CAVEATS))]
+
+
+def _guarded_skips(run: Run) -> list[str]:
+    """A guard lets these pass without a replay, since a `GradScaler` makes them routinely."""
+    skips, recorded = run.store.scalars().get(SKIPPED, {}), set(run.step_numbers)
+    numbers = [number for number, skipped in skips.items() if skipped and number not in recorded]
+    if not numbers:
+        return []
+    more = f" and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
+    return [
+        f"At step {min(numbers)}{more}, gradients were not finite and the update was skipped. "
+        "Only the guard saw that, so record with every=1 to learn the cause."
+    ]
 
 
 def ignored_text(diagnosis: Diagnosis) -> str:

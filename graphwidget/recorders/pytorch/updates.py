@@ -29,7 +29,7 @@ class Updates:
         self.scaler_flags: list[int] = []  # tensors that are not zero if a GradScaler found an inf
         self._applied: dict[int, int] = {}  # gradient -> the flag that vetoes it, or -1
         self.announced = -1  # how many backward passes had run at the last update
-        self._shared_with_numpy = False  # gradients, or what was made from them
+        self._copied_out = False  # gradients, or what was made from them, to NumPy or a list
 
     def enter(self, optimizer: torch.optim.Optimizer) -> None:
         self.optimizers.append(optimizer)
@@ -47,9 +47,16 @@ class Updates:
 
     def note_alias(self, tensor: torch.Tensor, frame: FrameType | None) -> None:
         """`Tensor.numpy` shows only as a detach that the user did not write."""
-        if frame and torch._C._current_graph_task_id() < 0 and not self._modules.stack:
-            of_gradients = self._versions.peek(tensor) in self._sources.training
-            self._shared_with_numpy |= of_gradients and not written_detach(frame)
+        if frame and self._is_of_gradients(tensor) and not written_detach(frame):
+            self._copied_out = True
+
+    def note_list(self, tensor: torch.Tensor) -> None:
+        if not self.optimizers and self._is_of_gradients(tensor):
+            self._copied_out = True
+
+    def _is_of_gradients(self, tensor: torch.Tensor) -> bool:
+        in_loop = torch._C._current_graph_task_id() < 0 and not self._modules.stack
+        return in_loop and self._versions.peek(tensor) in self._sources.training
 
     def note_gradients(self) -> bool:
         """Marks the gradients that are about to be used. False if all had been already."""
@@ -133,7 +140,7 @@ class Updates:
         left = (tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None)
         if any(is_bad(self._versions.peek(gradient)) for gradient in left):
             return False
-        return bool(self._read_by_python()) or (self._shared_with_numpy and self._await_optimizer())
+        return bool(self._read_by_python()) or (self._copied_out and self._await_optimizer())
 
     def branched_on_gradients(self) -> bool:
         """Whether Python looked at bad ones and made no update, as a loop that skips them does."""
@@ -141,7 +148,7 @@ class Updates:
         if self._applied or not any(version >= 0 and log.kinds(version) for version in gradients):
             return False
         dtypes = self._read_by_python()
-        looked = bool(dtypes) or self._shared_with_numpy
+        looked = bool(dtypes) or self._copied_out
         return torch.bool in dtypes or (looked and self._await_optimizer())
 
     def _read_by_python(self) -> set[torch.dtype]:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.recorders.halting import StopRecording
 from graphwidget.recorders.recording import record
 from graphwidget.recorders.session import Session
 from graphwidget.runs.run import Run
+
+if TYPE_CHECKING:
+    from graphwidget.recorders.trainers.checkpoints import CheckpointGate
 
 
 class RecordingCallback:
@@ -26,6 +29,7 @@ class RecordingCallback:
         self._patches: list[Callable[[], None]] = []
         self._set_stop_flag: Callable[[], None] | None = None
         self._stopped = False
+        self._gate: CheckpointGate | None = None
 
     @property
     def run(self) -> Run:
@@ -48,6 +52,13 @@ class RecordingCallback:
         self._run = block.enter_context(session)
         self._session, self._open = session, block
         session.end_step()
+        if session.halts_on_harm:
+            from graphwidget.recorders.trainers.checkpoints import CheckpointGate
+
+            self._gate = CheckpointGate(model)
+
+    def _may_save(self) -> bool:
+        return self._gate is None or self._gate.allows()
 
     def _begin_step(self, number: int) -> None:
         with self._stopping():
@@ -68,7 +79,9 @@ class RecordingCallback:
     def _finish(self, exception: BaseException | None = None) -> None:
         while self._patches:
             self._patches.pop()()
-        self._set_stop_flag = None
+        if self._gate is not None:
+            self._gate.close()
+        self._set_stop_flag = self._gate = None
         self._close(exception)
 
     @contextmanager

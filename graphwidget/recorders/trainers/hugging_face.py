@@ -53,8 +53,12 @@ class TrainerCallback(RecordingCallback, transformers.TrainerCallback):
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._end_step()
 
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_save = control.should_save and self._may_save()
+
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._end_step()  # one that another callback cut short
+        control.should_save = control.should_save and self._may_save()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._finish()

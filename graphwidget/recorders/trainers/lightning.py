@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -34,6 +35,15 @@ class LightningCallback(RecordingCallback, *_BASES):  # type: ignore[misc]
         self._start(module, resumed=trainer.global_step > 0, set_stop_flag=set_stop_flag)
         for optimizer in trainer.optimizers:
             self._wrap(optimizer, "step", self._update_unless_stopped)
+        # Further in, an older checkpoint is removed whether or not the new one was written.
+        for saver in trainer.checkpoint_callbacks:
+            for name in ("_save_topk_checkpoint", "_save_last_checkpoint"):
+                if hasattr(saver, name):
+                    self._wrap(saver, name, self._save_unless_broken)
+
+    def _save_unless_broken(self, save: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if self._may_save():
+            save(*args, **kwargs)
 
     def on_train_batch_start(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
         self._number = trainer.global_step
@@ -46,6 +56,9 @@ class LightningCallback(RecordingCallback, *_BASES):  # type: ignore[misc]
             self._session.pause()
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
+        self._close()  # A last checkpoint is saved after this.
+
+    def on_fit_end(self, trainer: Any, module: Any) -> None:
         self._finish()
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:

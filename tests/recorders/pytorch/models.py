@@ -82,6 +82,7 @@ def nothing_is_installed():
         or module._global_forward_hooks_always_called
         or optimizer._global_optimizer_pre_hooks
         or optimizer._global_optimizer_post_hooks
+        or "tolist" in vars(torch.Tensor)
     )
 
 

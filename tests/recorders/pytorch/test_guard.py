@@ -378,6 +378,7 @@ def test_updates_that_are_skipped_in_guarded_steps_are_counted_and_explained(ski
     assert found == expected and len(found) == (len(bad) > 10)
     assert run.step_numbers == ((0, 11) if found else (0,))
     assert all("17 of the last" in one and one in run.why().sentence for one in found)
+    assert any(note.startswith("At step 3 and ") for note in run.why().notes)
 
 
 @pytest.mark.parametrize("every", [1, 100])
@@ -397,7 +398,12 @@ def test_a_nan_from_another_thread_is_not_blamed_on_an_input(every, after):
     assert (why.step, why.cause) == (2, "unrecorded") and "another thread" in why.sentence
 
 
-LOOKS = [lambda g: np.isfinite(g.numpy()).all(), lambda g: math.isfinite(g.norm().item())]
+LOOKS = [
+    lambda g: np.isfinite(g.numpy()).all(),
+    lambda g: math.isfinite(g.norm().item()),
+    lambda g: all(map(math.isfinite, g.flatten().tolist())),
+    lambda g: math.isfinite(g.tolist()[0][0]),
+]
 
 
 @pytest.mark.parametrize("every", [1, 100])

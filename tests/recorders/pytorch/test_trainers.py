@@ -43,7 +43,7 @@ class HuggingFace:
         pytest.importorskip("accelerate")
         self.Callback = gw.TrainerCallback
 
-    def fit(self, callbacks, data, *, steps=6, resume=False, model=None, held_out=None):
+    def fit(self, callbacks, data, *, steps=6, resume=False, model=None, held_out=None, keep=None):
         torch.manual_seed(0)
         self.model = model or Regressor()
         arguments = self.transformers.TrainingArguments(
@@ -57,6 +57,7 @@ class HuggingFace:
             eval_strategy="steps",
             eval_steps=2,
             save_steps=3,
+            save_total_limit=keep,
             use_cpu=True,
             report_to=[],
             disable_tqdm=True,
@@ -73,6 +74,14 @@ class HuggingFace:
         self.trainer.train(resume_from_checkpoint=resume and str(self.folder / "checkpoint-3"))
         return self.model.state_dict()
 
+    def optimizer(self):
+        return self.trainer.optimizer
+
+    def saved(self):
+        from safetensors.torch import load_file
+
+        return [load_file(path) for path in self.folder.glob("*/model.safetensors")]
+
     def was_told_to_stop(self):
         return self.trainer.control.should_training_stop and self.trainer.state.global_step < 6
 
@@ -85,7 +94,7 @@ class Lightning:
         logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
         self.Callback = gw.LightningCallback
 
-    def fit(self, callbacks, data, *, steps=6, resume=False, model=None, held_out=None):
+    def fit(self, callbacks, data, *, steps=6, resume=False, model=None, held_out=None, keep=None):
         class Task(self.lightning.LightningModule):
             def training_step(self, batch):
                 return self.net(**batch)["loss"]
@@ -100,7 +109,11 @@ class Lightning:
         task = Task()
         task.net = self.model = model or Regressor()
         saver = self.lightning.pytorch.callbacks.ModelCheckpoint(
-            self.folder, "{step}", every_n_train_steps=3, save_top_k=-1
+            self.folder,
+            "{step}",
+            every_n_train_steps=3,
+            save_top_k=keep or -1,
+            save_last=bool(keep),
         )
         self.trainer = self.lightning.Trainer(
             accelerator="cpu",
@@ -116,6 +129,12 @@ class Lightning:
         loaders = (torch.utils.data.DataLoader(d, 2) for d in (data, held_out or Examples(2)))
         self.trainer.fit(task, *loaders, ckpt_path=self.folder / "step=3.ckpt" if resume else None)
         return self.model.state_dict()
+
+    def optimizer(self):
+        return self.trainer.optimizers[0]
+
+    def saved(self):
+        return [torch.load(path)["state_dict"] for path in self.folder.glob("*.ckpt")]
 
     def was_told_to_stop(self):
         return self.trainer.should_stop and self.trainer.global_step < 6
@@ -160,6 +179,33 @@ def test_a_hit_stops_the_trainer_before_the_update(trainer, every, bad, capsys):
     assert f"batch row {bad % 2} " in why.sentence
     assert trainer.was_told_to_stop()
     assert capsys.readouterr().err.count(why.sentence) == 1
+
+
+@pytest.mark.parametrize("at", [5, 6], ids=["before a checkpoint's step", "at that step"])
+@pytest.mark.parametrize("steps", [6, 9], ids=["at the end", "in the middle"])
+def test_a_broken_weight_does_not_replace_the_last_good_checkpoint(trainer, at, steps, capsys):
+    class Fragile(Regressor):
+        calls = 0
+
+        def forward(self, x, labels):
+            self.calls += self.training
+            if self.calls == 2 * at:
+                trainer.optimizer().param_groups[0]["weight_decay"] = math.inf
+            return super().forward(x, labels)
+
+    callback, model = trainer.Callback(watch="nan", every=100), Fragile()
+    trainer.fit([callback], Examples(40), steps=steps, model=model, keep=1)
+    assert f"the update of step {at - 1}" in callback.run.why().sentence
+    saved = trainer.saved()
+    assert saved and all(weight.isfinite().all() for one in saved for weight in one.values())
+    assert capsys.readouterr().err.count("withheld a checkpoint") == 1
+
+
+def test_a_weight_that_was_never_finite_withholds_no_checkpoint(trainer):
+    model = Regressor()
+    model.bound = torch.nn.Parameter(torch.tensor(math.inf), requires_grad=False)
+    trainer.fit([trainer.Callback(watch="nan", every=100)], Examples(24), model=model)
+    assert len(trainer.saved()) == 2
 
 
 def test_a_hit_can_raise(trainer):

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from functools import partial
+from operator import methodcaller
 from types import FrameType, MethodWrapperType
 from typing import Any
 
@@ -50,7 +51,8 @@ _IN_PLACE = frozenset(
 ) | {"__setitem__", "__set__"}
 # They return no tensor, but the recorder or the backward pass depends on them.
 _WITH_EFFECT = ("item", "__bool__", "__float__", "register_hook")
-_COPIES_OUT = ("tolist", "numpy", "__array__", "__repr__", "__format__")
+_TO_PYTHON = ("tolist", "numpy", "__array__")
+_COPIES_OUT = (*_TO_PYTHON, "__repr__", "__format__")
 _LAST_PART, _SCALARS = "last part", "scalars"
 
 
@@ -177,7 +179,9 @@ class TorchGuard:
         entry.failed = False
         results = results_of(result)
         read = name in _COPIES_OUT and args[0].numel() == 1 and args[0].is_floating_point()
-        looked = self._backwards and name in ("numpy", "__array__")  # perhaps to skip the update
+        looked = self._backwards and name in _TO_PYTHON  # perhaps to skip the update
+        if name == "tolist":  # A replay's recorder sees it only if it is looked up then.
+            entry.callee = methodcaller(name)
         if not (results or written or read or looked or name in _WITH_EFFECT) or (
             name == "register_hook" and args[0].is_leaf  # It is still there.
         ):
