@@ -26,7 +26,7 @@ _helper: Callable[[Any], Any] = _njit(
     fastmath=_ANY_ORDER, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
 _intrinsic: Callable[[Any], Any] = intrinsic
-i32, i64, f32, f64 = np.int32, np.int64, np.float32, np.float64
+i32, u32, i64, f32, f64 = np.int32, np.uint32, np.int64, np.float32, np.float64
 
 
 @_intrinsic
@@ -140,21 +140,27 @@ def _widen(source: int, code: int, count: int, target: int) -> None:
 def _ordinary(address: int, count: int) -> Any:
     """Of float32. The first result is False where float32 arithmetic will not do.
 
-    Bounds are taken on the bits, ordered as integers, which vectorises and puts NaN at the ends.
+    Bounds are taken on the bits, which vectorises and puts NaN at the ends. Each half has sums of
+    its own, since one chain of additions would keep the processor waiting.
     """
-    values, bits = _pointer(address, f32), _pointer(address, i32)
-    least, most, zeros = i32(2**31 - 1), i32(-(2**31)), i32(0)
-    total = squares = sizes = f32(0)
+    values, bits, half = _pointer(address, f32), _pointer(address, u32), count // 2
     for page in range(0, count * 4, 4096):  # The processor's own prefetching stops at each page.
         for line in range(0, 256, 64):
             _prefetch(address + count * 4 + page + line)
-    for i in range(count):
-        value, key = values[i], i32(bits[i] ^ i32(i32(bits[i] >> 31) & i32(0x7FFFFFFF)))
-        least, most = min(least, key), max(most, key)
-        total, squares, sizes = total + value, squares + value * value, sizes + abs(value)
-        zeros = i32(zeros + i32(value == 0))
-    low = f64(i32(least ^ ((least >> 31) & 0x7FFFFFFF)).view(f32))
-    high = f64(i32(most ^ ((most >> 31) & 0x7FFFFFFF)).view(f32))
+    least = most = bits[count - 1]
+    most_signed, odd = i32(most), values[count - 1] if count % 2 else f32(0)
+    total, squares, sizes, zeros = odd, odd * odd, abs(odd), i32(count % 2 and odd == 0)
+    other_total = other_squares = other_sizes = f32(0)
+    for i in range(half):
+        a, b, first, second = values[i], values[half + i], bits[i], bits[half + i]
+        least, most = min(least, min(first, second)), max(most, max(first, second))
+        most_signed = max(most_signed, max(i32(first), i32(second)))
+        total, squares, sizes = total + a, squares + a * a, sizes + abs(a)
+        other_total, other_squares = other_total + b, other_squares + b * b
+        other_sizes, zeros = other_sizes + abs(b), i32(zeros + i32(a == 0) + i32(b == 0))
+    total, squares, sizes = total + other_total, squares + other_squares, sizes + other_sizes
+    low = f64(u32(most if most >> 31 else least).view(f32))
+    high = f64(u32(u32(most_signed) if most_signed >= 0 else least).view(f32))
     if low == high:
         return math.isfinite(low), low, high, low, 0.0, abs(low) * count, zeros
     if not (low > -1e15 and high < 1e15 and (low < -1e-12 or high > 1e-12)):
