@@ -18,6 +18,8 @@ from numba.extending import intrinsic
 
 FLOAT32, FLOAT16, BFLOAT16, FLOAT64, INT64, UINT8 = range(6)
 
+# A team is the addresses of these, and then of a worker, as int64.
+TEAM = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 LEAST_PIECE = 2**15  # elements, that are worth a thread
 _BLOCK = 4096  # stays in the first cache; a longer float32 sum drifts
 _ANY_ORDER = {"reassoc", "contract", "nsz"}  # lets sums vectorise, and assumes nothing of NaN
@@ -65,18 +67,18 @@ def _prefetch(context: Any, address: Any) -> Any:
 
 
 @_intrinsic
-def _take_turn(context: Any, address: Any) -> Any:
-    """Adds one to a counter that threads share, and gives what it held."""
+def _ask(context: Any, function: Any) -> Any:
+    """Calls `int function(void)`, given its address."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        counter = builder.inttoptr(args[0], args[0].type.as_pointer())
-        return builder.atomic_rmw("add", counter, args[0].type(1), "monotonic")
+        pointer = builder.inttoptr(args[0], ir.FunctionType(ir.IntType(32), []).as_pointer())
+        return builder.sext(builder.call(pointer, []), ir.IntType(64))
 
     return types.int64(types.int64), generate
 
 
 @_intrinsic
-def _call_team(context: Any, team: Any, worker: Any, job: Any, threads: Any) -> Any:
+def _call_team(context: Any, function: Any, worker: Any, job: Any, threads: Any) -> Any:
     """`GOMP_parallel(worker, job, threads, 0)`, given its address."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -86,6 +88,22 @@ def _call_team(context: Any, team: Any, worker: Any, job: Any, threads: Any) -> 
         builder.call(function, [args[1], args[2], builder.trunc(args[3], word), word(0)])
 
     return types.void(*[types.int64] * 4), generate
+
+
+@_helper
+def _share_out(job_address: int, threads: int) -> None:
+    """A job begins with its team, and its number of pieces."""
+    team = _pointer(_pointer(job_address, i64)[0], i64)
+    # All threads take part, since OpenMP ends those that a region leaves out.
+    _call_team(team[0], team[3], job_address, threads)
+
+
+@_helper
+def _own_pieces(job_address: int) -> Any:
+    """By the thread's number, as PyTorch's ops divide a tensor: each finds its own in its cache."""
+    job = _pointer(job_address, i64)
+    team = _pointer(job[0], i64)
+    return _ask(team[1]), job[1], _ask(team[2])
 
 
 @_helper
@@ -267,21 +285,17 @@ _measure_piece = _njit(error_model="numpy")(_measure)
 
 
 def _measure_pieces(job_address: int) -> None:
-    """The job is six int64: a counter at 0, then the five below."""
     job = _pointer(job_address, i64)
     pieces, address, code, count, rows = job[1], job[2], job[3], job[4], job[5]
-    piece = _take_turn(job_address)
-    while piece < pieces:
+    for piece in range(*_own_pieces(job_address)):
         start = count * piece // pieces
         size = count * (piece + 1) // pieces - start
         source = address + start * _width(code)
         _measure_piece(source, code, size, size, size, i64(1), rows + piece * 80)
-        piece = _take_turn(job_address)
 
 
 def _measure_in_parallel(
     team: int,
-    worker: int,
     threads: int,
     address: int,
     code: int,
@@ -289,12 +303,11 @@ def _measure_in_parallel(
     repeats: int,
     row_address: int,
 ) -> int:
-    """As `_measure`, for one run. `team` is `GOMP_parallel`, and `worker` `_measure_pieces`."""
+    """As `_measure`, for one run."""
     room = _on_stack()
     pieces, job = min(threads, count // LEAST_PIECE, _BLOCK // 10 - 1), _pointer(room, i64)
-    job[0], job[1], job[2], job[3], job[4], job[5] = 0, pieces, address, code, count, room + 80
-    # All threads take part, since OpenMP ends those that a region leaves out.
-    _call_team(team, worker, room, threads)
+    job[0], job[1], job[2], job[3], job[4], job[5] = team, pieces, address, code, count, room + 80
+    _share_out(room, threads)
     parts, row = _pointer(room + 80, f64), _pointer(row_address, f64)
     for column in range(5, 10):
         row[column] = 0
@@ -339,11 +352,9 @@ def _squares(address: int, code: int, count: int) -> float:
 
 
 def _square_pieces(job_address: int) -> None:
-    """The job is five int64: a counter at 0, then the four below."""
     job = _pointer(job_address, i64)
     pieces, runs, count, sums = job[1], _pointer(job[2], i64), job[3], _pointer(job[4], f64)
-    piece = _take_turn(job_address)
-    while piece < pieces:
+    for piece in range(*_own_pieces(job_address)):
         start, end = count * piece // pieces, count * (piece + 1) // pieces
         total, at, before = 0.0, 0, 0
         while before < end:
@@ -353,15 +364,14 @@ def _square_pieces(job_address: int) -> None:
             at += 3
             before += size
         sums[piece] = total
-        piece = _take_turn(job_address)
 
 
-def _square_in_parallel(team: int, worker: int, threads: int, runs: int, count: int) -> float:
+def _square_in_parallel(team: int, threads: int, runs: int, count: int) -> float:
     """The sum of `count` squares. Each of the `runs` is three int64: address, code and count."""
     room = _on_stack()
     pieces, job = max(1, min(threads, count // LEAST_PIECE, _BLOCK - 8)), _pointer(room, i64)
-    job[0], job[1], job[2], job[3], job[4] = 0, pieces, runs, count, room + 64
-    _call_team(team, worker, room, threads)
+    job[0], job[1], job[2], job[3], job[4] = team, pieces, runs, count, room + 64
+    _share_out(room, threads)
     sums, total = _pointer(room + 64, f64), 0.0
     for piece in range(pieces):
         total += sums[piece]
@@ -383,7 +393,7 @@ def _entry_point(function: Any, result: Any = types.int64) -> Callable[..., Any]
 
 
 def _worker(function: Any) -> Any:
-    """A C function that takes pieces of a job until none is left."""
+    """A C function that does one thread's pieces of a job."""
     return _compile(numba.cfunc, types.void(types.int64), function)
 
 

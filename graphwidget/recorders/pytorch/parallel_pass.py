@@ -32,10 +32,15 @@ _PROCESS_WITH_THREADS = None if _is_forked() else os.getpid()
 @cache
 def _on_each_thread(compiled: Callable[[], tuple[Any, Any]]) -> Callable[..., Any] | None:
     """None where PyTorch is built without OpenMP, or with Microsoft's."""
-    if (team := getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)) is None:
+    library = ctypes.CDLL(torch._C.__file__)
+    if not all(hasattr(library, name) for name in fused_pass.TEAM):
         return None
     leader, worker = compiled()
-    return partial(leader, ctypes.cast(team, ctypes.c_void_p).value, worker.address)
+    functions = [ctypes.cast(library[name], ctypes.c_void_p) for name in fused_pass.TEAM]
+    team = (ctypes.c_void_p * 4)(*functions, worker.address)
+    shared = partial(leader, ctypes.addressof(team))
+    vars(shared)["team"] = team  # keeps it alive
+    return shared
 
 
 def with_team(compiled: Callable[[], tuple[Any, Any]]) -> Callable[..., Any] | None:
