@@ -77,8 +77,8 @@ class Backward:
         if sequence == self._distributed:  # The last of its local ops makes its result.
             self._by_sequence[sequence], differentiable = node, True
         if sequence != self._sequence:
-            start = max(self._sequence + 1, sequence - _MOST_NODES_PER_OP)
-            if self._previous >= 0:
+            if self._previous >= 0 and not (differentiable and sequence == self._sequence + 1):
+                start = max(self._sequence + 1, sequence - _MOST_NODES_PER_OP)
                 self._by_sequence.update(dict.fromkeys(range(start, sequence + 1), self._previous))
             if differentiable:
                 self._by_sequence[sequence] = node

@@ -11,6 +11,7 @@ import torch
 from graphwidget.ops import Trait
 from graphwidget.recorders.pytorch.arrays import PLAIN
 from graphwidget.recorders.pytorch.backward import Backward, Site
+from graphwidget.recorders.pytorch.bindings import runner_of
 from graphwidget.recorders.pytorch.calls import (
     SETTINGS,
     Call,
@@ -91,7 +92,7 @@ class Placer:
             self._routines[arrival] = Routine(
                 op,
                 schema.func,
-                schema.func._op,
+                runner_of(schema.func, args),
                 [*map(type, args)],
                 signature,
                 context,

@@ -25,6 +25,8 @@ from graphwidget.recorders.pytorch.versions import Versions
 MISSED = object()  # The op has not run.
 _Tensor = torch.Tensor
 _ONLY_TENSORS = frozenset({_Tensor})
+_NUMBERS = (float, int, bool)
+_new_tuple = tuple.__new__
 _next_sequence = torch._C._autograd._get_sequence_nr
 
 
@@ -120,6 +122,8 @@ class Routines:
                 usual = result is tensors[0]
             elif type(result) is _Tensor:
                 usual = not tensors or result is not tensors[0]
+            elif type(result) in _NUMBERS:
+                results, usual = (), bool(tensors)
             else:
                 results = result
                 usual = type(result) is tuple and _ONLY_TENSORS.issuperset(map(type, result))
@@ -129,28 +133,43 @@ class Routines:
             node = log.repeat_node(op)
             self._ops.tie_to_autograd(op, node, tensors, sequence)
             memories, statistics = self._memories, log.statistics
+            keeps_elements = op.schema.keeps_elements
             for tensor in results:
                 try:
                     storage = tensor.untyped_storage()
                     key = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
                     layout, found = memories.layouts[key], by_id.get(id(storage))
-                    fresh = found is None or found.holder() is not storage
+                    plain, fresh = self._plain_outputs, not found or found.holder() is not storage
                 except RuntimeError:
-                    found, fresh = None, False
-                if fresh and self._plain_outputs and not (writes or op.schema.keeps_elements):
+                    plain, found = False, None
+                # Whenever Ctrl-C comes, a memory refers only to tensors that the log has.
+                if plain and fresh and not (writes or keeps_elements):
                     row = statistics.measure(tensor, layout, version)
                     memory = memories.filled(storage, tensor, layout, version)
-                    # Whenever Ctrl-C comes, a memory is known only once the log has its tensor.
-                    outputs.append(tuple.__new__(Output, (node, layout, memory.device, True)))
+                    outputs.append(_new_tuple(Output, (node, layout, memory.device, True)))
                     log.rows.append(row)
                     log.buffer_of.append(version)
                     by_id[id(storage)] = memory
                     memories.all.append(memory)
+                elif (
+                    plain
+                    and found
+                    and not fresh
+                    and found.origin
+                    and found.buffer >= 0
+                    and not (writes and found.size != storage.nbytes())
+                ):
+                    shared = log.row_of_view(versions[0], layout) if keeps_elements else None
+                    memory, row = found, shared or statistics.measure(tensor, layout, version)
+                    outputs.append(_new_tuple(Output, (node, layout, memory.device, False)))
+                    log.rows.append(row)
+                    log.buffer_of.append(memory.buffer)
+                    if writes:
+                        memory.writes.append((layout, version))
+                    memory.bind(tensor, layout, version)
                 else:
-                    place = memories.find(tensor) if fresh or found is None else (found, layout)
-                    memory, shared = place[0], None
-                    if op.schema.keeps_elements:
-                        shared = log.row_of_view(versions[0], place[1])
+                    place = memory, layout = memories.find(tensor)
+                    shared = log.row_of_view(versions[0], layout) if keeps_elements else None
                     self._versions.add_output(node, tensor, place, shared, writes)
                 if updates:
                     sources.note_update(version, op.owner, memory)

@@ -191,9 +191,13 @@ class Updates:
         tensors |= self._sources.carried
         memories = versions.memories.holding(list(tensors.values()))
         for first, memory in zip(tensors, memories, strict=True):
-            touched = memory.writes or (memory.origin and memory.origin[1] != first)
-            if touched and versions.peek(tensors[first]) not in (first, -1):
-                found[self._log.outputs[first].node] = versions.read(tensors[first])
+            if not (memory.writes or (memory.origin and memory.origin[1] != first)):
+                continue
+            tensor = tensors[first]
+            latest, written = memory.sources(tensor, versions.memories.find(tensor)[1])
+            if written or latest not in (first, -1):
+                settled = not (written or memory.detached)
+                found[self._log.outputs[first].node] = latest if settled else versions.read(tensor)
         return found
 
 

@@ -240,7 +240,7 @@ class TorchGuard:
             return True
         if not tape.trees and self._root is not None and not self._knows_weights:
             self._knows_weights = True  # `zero_grad` may write into gradients before any call.
-            tape.leaves.update((id(p), p) for p in self._tree_of(self._root).parameters)
+            tape.leaves |= self._tree_of(self._root).by_id
             tape.gradients_changed()
         file = frame.f_code.co_filename
         if gradients.unmeasured and tape.leaf_of(written[0]) is not None:

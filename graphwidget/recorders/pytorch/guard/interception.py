@@ -118,8 +118,8 @@ class Interception(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
-        if func == _GET_GRADIENT:
-            return func(*args)
+        if func == _GET_GRADIENT or id(func) in _PROFILER_MARKS:
+            return func(*args, **(kwargs or {}))
         if self._inside is not None or not self._is_ours():
             return func(*args, **(kwargs or {}))
         self._inside = func
@@ -245,6 +245,10 @@ class Interception(TorchFunctionMode):
 
 
 _GET_GRADIENT = torch.Tensor.grad.__get__  # by far the commonest, so it is let through first
+_PROFILER_MARKS = {  # around each `step` and `zero_grad`
+    id(torch.ops.profiler._record_function_enter_new),
+    id(torch.ops.profiler._record_function_exit._RecordFunction),
+}
 
 
 def _take_modes() -> list[Any]:

@@ -114,6 +114,7 @@ class ModuleTree:
         self.root = root
         self.fields = [vars(module) for module in root.modules()]
         self.parameters: list[torch.Tensor] = trained_tensors(root)
+        self.by_id = {id(parameter): parameter for parameter in self.parameters}
         self.devices = {p.device for p in self.parameters if p.device.type not in ("cpu", "meta")}
         tables = ("_buffers", "_forward_pre_hooks", "_forward_hooks")
         self.tables = [fields[key] for fields in self.fields for key in tables if _has(fields, key)]

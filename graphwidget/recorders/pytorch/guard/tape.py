@@ -88,7 +88,9 @@ class Tape:
         return len(self.entries) > _MOST_ENTRIES or self._bytes > _MOST_BYTES
 
     def all_leaves(self) -> list[torch.Tensor]:
-        found = {id(p): p for tree in self.trees.values() for p in tree.parameters}
+        found: dict[int, torch.Tensor] = {}
+        for tree in self.trees.values():
+            found |= tree.by_id
         return list((found | self.leaves).values())
 
     def add(self, action: Action, callee: Any, arguments: Any, frame: FrameType | None) -> Entry:
@@ -224,4 +226,6 @@ class Tape:
 
 
 def results_of(result: Any) -> list[tuple[str, torch.Tensor]]:
-    return [("output", result)] if isinstance(result, torch.Tensor) else list(named_results(result))
+    if isinstance(result, torch.Tensor):
+        return [("output", result)]
+    return [] if result is None else list(named_results(result))
