@@ -105,6 +105,9 @@ class CallGuard:
                 step = self._recorder.end_step(error)
         return Replay(step, all(one in again for one, _ in self._alarming), flaw)
 
+    def has_broken_weights(self) -> bool:
+        return False
+
     def broken_weights(self, before: int | None) -> BrokenWeights | None:
         return None
 

@@ -97,6 +97,9 @@ class Guard(Protocol):
     def broken_weights(self, before: int | None) -> BrokenWeights | None:
         """What an update before that step broke, told once."""
 
+    def has_broken_weights(self) -> bool:
+        """Whether that has something to tell."""
+
     def scalars(self) -> dict[str, float]:
         """The points of the curves, for the step so far."""
 

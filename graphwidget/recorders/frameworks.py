@@ -124,6 +124,12 @@ def unrecorded_ops() -> AbstractContextManager[Any]:
     return without
 
 
+def spoiled_state(source: Any) -> str | None:
+    """The name of a broken weight or running statistic of a PyTorch source."""
+    name: str | None = import_module(f"{__package__}.pytorch.spoiled_state").spoiled_in(source)
+    return name
+
+
 def process_count() -> int:
     """How many processes `torch.distributed` has joined."""
     distributed = sys.modules.get("torch.distributed")

@@ -76,7 +76,7 @@ class Session:
         self._paused, self._skips = ExitStack(), SkippedUpdates()
         self._loop, self._interrupts = LoopDetector(source), DroppedInterrupts()
         self.may_loop = True  # False for a capture, which has no marks to give
-        self.halts_on_harm = monitor.halts_on_harm
+        self.halts_on_harm = monitor.halts and monitor.watches_harm
         self._notes: list[Note] = []
 
     def __enter__(self) -> Run:
@@ -103,6 +103,12 @@ class Session:
             self._release()
             raise
         return self._run
+
+    @property
+    def is_halting(self) -> bool:
+        """Whether it has halted, or will at the next step."""
+        pending = self._run.recording and self._guarded and self._guarded.guard.has_broken_weights()
+        return bool(self._halting.hits or pending)
 
     def _make_guard(self) -> None:
         guard = frameworks.make_guard(
@@ -153,6 +159,8 @@ class Session:
                     Note(f"keep={pattern!r} matched no tensor; see run.stats().index.")
                 )
                 warnings.warn(self._notes[-1].text, stacklevel=3)
+        if self._monitor.watches_harm and self._framework == "pytorch" and not quietly:
+            self._note_spoiled_state()
         if self._loop.told and not self._marked:
             self._notes.append(Note(ADVICE))
         if self._halting.other_rank is not None:
@@ -165,6 +173,12 @@ class Session:
             # In one write, so that the lines of several ranks stay apart.
             sys.stderr.write(f"graphwidget stopped the run. {self._stop_sentence()}\n")
         self._monitor.finish()
+
+    def _note_spoiled_state(self) -> None:
+        """No step is left to show what the last ones did to the model."""
+        if name := frameworks.spoiled_state(self._source):
+            text = f"When the recording ended, {name} held a NaN or an infinity."
+            self._notes.append(Note(text, NoteKind.SPOILED_STATE))
 
     def _stop_sentence(self) -> str:
         """A diagnosis also follows the value back through earlier steps."""

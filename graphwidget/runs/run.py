@@ -132,7 +132,8 @@ class Run(Showable):
     @property
     def notes(self) -> list[str]:
         """What to know when reading the numbers: the provider, and what was not recorded."""
-        silent = not self.recording and not self.store.numbers()
+        silent = not (self.recording or self.store.numbers())
+        silent = silent and not any(self.store.scalars().get("checked", {}).values())
         return [*(note.text for note in self._notes()), *[wording.NOTHING_RECORDED] * silent]
 
     def notes_of(self, *kinds: NoteKind) -> list[Note]:

@@ -32,8 +32,8 @@ _NOUNS = {
 _CAVEATS = (NoteKind.WIDENED, NoteKind.UNOBSERVED, NoteKind.OPTIMISED_NON_FINITE)
 
 
-def quiet_sentence(recorded: int, guarded: int, gaps: list[str], warnings: Ledger) -> Sentence:
-    parts = []
+def quiet_sentence(run: Run, recorded: int, guarded: int, warnings: Ledger) -> Sentence:
+    parts, gaps = [], run.gaps
     if recorded:
         parts += ["the recorded step" if recorded == 1 else f"{recorded:,} recorded steps"]
     if guarded:
@@ -52,6 +52,8 @@ def quiet_sentence(recorded: int, guarded: int, gaps: list[str], warnings: Ledge
                 f"at step {kept['step']}. It has reached no output, loss or weight in {steps}."
             ]
         )
+    if spoiled := run.notes_of(NoteKind.SPOILED_STATE):
+        return Sentence.of([f"{spoiled[0].text} It had reached no output or loss in {steps}."])
     return Sentence.of([f"No NaN or infinity did harm in {steps}."])
 
 
@@ -117,9 +119,10 @@ def _guarded_skips(run: Run) -> list[str]:
     if not numbers:
         return []
     more = f" and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
+    advice = "" if any(map(skips.get, recorded)) else " Record with every=1 to learn the cause."
     return [
-        f"At step {min(numbers)}{more}, gradients were not finite and the update was skipped. "
-        "Only the guard saw that, so record with every=1 to learn the cause."
+        f"At guarded step {min(numbers)}{more}, the gradient norm was not finite and the update "
+        f"was skipped.{advice}"
     ]
 
 

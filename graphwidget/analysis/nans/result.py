@@ -110,9 +110,8 @@ class Diagnosis(Showable):
             self.phrases = wording.Sentence.of([unexplained.detail])
         else:
             guarded, skipped = unrecorded_steps(run)
-            gaps = run.gaps
-            self.checked = checked_steps + guarded > 0 and not gaps
-            self.phrases = quiet_sentence(checked_steps, guarded, gaps, warnings)
+            self.checked = checked_steps + guarded > 0 and not run.gaps
+            self.phrases = quiet_sentence(run, checked_steps, guarded, warnings)
             if reason := blind_spot(run, unobserved):
                 self.checked = False
                 self.phrases = wording.Sentence.of([f"This run was not fully checked: {reason}."])

@@ -222,7 +222,8 @@ def _add_step(weights: dict[str, Weight], flow: Flow) -> set[bytes]:
     """Gives the weights' statistics."""
     seen = set()
     facts, columns, step = flow.facts, flow.columns, flow.step
-    values = np.stack([step.stats[name] for name in FLOAT_STATS], axis=1).astype(np.float32)
+    with np.errstate(over="ignore"):
+        values = np.stack([step.stats[name] for name in FLOAT_STATS], axis=1).astype(np.float32)
     tensors, readers = columns.data_edges
     read = np.zeros(columns.tensor_count, bool)
     read[tensors[flow.forward[readers]]] = True

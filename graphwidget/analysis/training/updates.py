@@ -469,7 +469,7 @@ class StepsSkipped:
         tries = [n for n, skipped in skips.items() if skipped or updates.get(n, 1)]
         recent = tries[-40:]
         count = sum(bool(skips[number]) for number in recent)
-        if count < 4 or count < 0.85 * len(recent):
+        if count < 4 or count < (0.85 if count < 20 else 0.6) * len(recent):
             recent = list(takewhile(skips.__getitem__, reversed(recent)))[::-1]
             if (count := len(recent)) < 10:
                 return

@@ -72,8 +72,8 @@ class Monitor:
         return bool(self.watches) and self.on_hit != "continue"
 
     @property
-    def halts_on_harm(self) -> bool:
-        return self.halts and any(watch.rule.test == "harm" for watch in self.watches)
+    def watches_harm(self) -> bool:
+        return any(watch.rule.test == "harm" for watch in self.watches)
 
     @property
     def needs_guard(self) -> bool:

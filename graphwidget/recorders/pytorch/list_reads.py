@@ -1,4 +1,4 @@
-"""Sees `Tensor.tolist`, the one way to read a host tensor's numbers that runs no op.
+"""Sees `Tensor.tolist`, which reads a host tensor's numbers and runs no op.
 
 A function mode would see it too, but would take attention layers off their fused path.
 """

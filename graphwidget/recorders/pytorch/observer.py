@@ -294,7 +294,7 @@ class Observer(TorchDispatchMode):
             self._quietly(builder.training.after_backward)
             if not builder.updates.optimizers:
                 builder.rollback.reset()
-            if not builder.log.statistics.all_finite:
+            if builder.updates.gradients_may_be_bad():
                 list_reads.start(self._note_list)
 
     def _note_list(self, tensor: torch.Tensor) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 
 from graphwidget.recorders.pytorch.layouts import Layout, Layouts
-from graphwidget.recorders.pytorch.memory import Memories, Memory, Views, Writes, since
+from graphwidget.recorders.pytorch.memory import Memory, Views, Writes, since
 from graphwidget.recorders.pytorch.op_log import OpLog, Output
 from graphwidget.recorders.pytorch.unwritten import Unwritten
 
 _MOST_WRITES = 64  # since a view was last seen; a buffer filled row by row has thousands of both
+_CONTENTS = attrgetter("holder", "views", "writes")
 
 
 class PreviousStep:
@@ -20,7 +22,7 @@ class PreviousStep:
         self.clear()
 
     def clear(self) -> None:
-        self.left: dict[int, tuple[Any, Views, Writes]] = {}  # by the id of the holder
+        self._left: dict[int, tuple[Any, Views, Writes]] = {}  # by the id of the holder
         self._outputs: list[Output] = []
         self._first_outputs: list[int] = []
         self._names: list[str] = []
@@ -29,7 +31,7 @@ class PreviousStep:
     def name_of(self, memory: Memory, layout: Layout, unless: str | None) -> str | None:
         """The tensor that was last in this place, unless it was the node `unless`."""
         holder = memory.holder()
-        if (left := self.left.get(id(holder))) is None:
+        if (left := self._left.get(id(holder))) is None:
             return None
         reference, views, writes = left
         # The template may have started a new table of layouts.
@@ -48,20 +50,10 @@ class PreviousStep:
         return None if name == unless and not slot else f"{name}:{slot}"
 
     def remember(
-        self,
-        log: OpLog,
-        names: list[str],
-        memories: Memories,
-        alive: dict[int, Memory],
-        weights: set[Memory],
+        self, log: OpLog, names: list[str], alive: dict[int, Memory], layouts: Layouts
     ) -> None:
-        """A weight that was only read has the same name in every step, and needs no entry."""
         self.clear()
         self.unwritten.end_step(alive)
         self._outputs, self._first_outputs = log.outputs, log.first_outputs
-        self._names, self._layouts = names, memories.layouts
-        self.left = {
-            key: (memory.holder, memory.views, memory.writes)
-            for key, memory in alive.items()
-            if memory.writes or memory not in weights
-        }
+        self._names, self._layouts = names, layouts
+        self._left = dict(zip(alive, map(_CONTENTS, alive.values()), strict=True))

@@ -32,26 +32,19 @@ class RestingWeight:
 
 
 class RestingWeights:
-    def __init__(
-        self,
-        versions: Versions,
-        template: Template,
-        previous_step: PreviousStep,
-        model_memories: set[Memory],
-    ) -> None:
-        self._versions, self._log, self._known = versions, versions.log, template.weights
-        # Those that nothing has written, and whose values nobody wants.
-        written = previous_step.left.keys() | previous_step.unwritten.known.keys()
-        by_id = versions.memories.by_id
-        wanted = versions.keeps_any
-        self._memories = set() if wanted else model_memories - set(map(by_id.get, written))
+    def __init__(self, versions: Versions, template: Template, previous_step: PreviousStep) -> None:
+        self._versions, self._log, self._previous_step = versions, versions.log, previous_step
+        self._known = {} if versions.keeps_any else template.weights  # It would keep no values.
 
     def learn(self, start: int, weight: Weight, memory: Memory, version: int) -> None:
         """Of the node that the log has just got, after the position `start`."""
         log = self._log
         entry, output = log.entries[-1], log.outputs[version]
         origin = output.layout, version
-        if memory.origin == origin and memory in self._memories and entry.name == weight.name:
+        has_no_past = log.attrs[-1].keys() <= {"requires_grad"}
+        if not (has_no_past and memory.origin == origin and entry.name == weight.name):
+            self._known.pop(start, None)
+        else:
             self._known[start] = RestingWeight(
                 weight.full_name,
                 weight.trained,
@@ -71,16 +64,18 @@ class RestingWeights:
         known = self._known.get(log.position)
         if known is None or known.full_name != weight.full_name or known.trained != weight.trained:
             return -1
-        memory, (layout, version) = known.memory, known.origin
+        memory, (layout, version), before = known.memory, known.origin, self._previous_step
         try:
             if (
-                memory.holder() is not tensor.untyped_storage()
+                memory.holder() is not (storage := tensor.untyped_storage())
+                or self._versions.memories.by_id.get(id(storage)) is not memory
                 or layout.key
                 != (tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())
                 or tensor.requires_grad is not known.requires_grad
                 or memory.origin is not None
-                or memory not in self._memories
                 or len(log.outputs) != version
+                or before.name_of(memory, layout, weight.name)
+                or (before.unwritten.known and memory in before.unwritten)
             ):
                 return -1
         except RuntimeError:  # It has no storage now.

@@ -78,8 +78,7 @@ class SourceNodes:
         self._tied: dict[int, list[str]] = {}  # the other names of a weight
         self.without_node: dict[int, Weight] = {}  # those without a node so far
         self.index_weights()
-        self.model_memories = self._weights.memories.copy()  # as the step found them
-        self._resting = RestingWeights(versions, template, previous_step, self.model_memories)
+        self._resting = RestingWeights(versions, template, previous_step)
 
     def index_weights(self) -> None:
         """Takes in the weights of modules that are new to the step."""

@@ -186,9 +186,9 @@ class StepBuilder:
         if reason := self._blind_spot(step):
             step.scalars[UNOBSERVED], step.facts[UNOBSERVED] = 1.0, reason
         self.buffers.annotate(step, blamed, error)
-        alive, weights = versions.memories.alive(), self.sources.model_memories
+        alive, layouts = versions.memories.alive(), versions.memories.layouts
         self.buffers.remember(step, alive.values())
-        self._recording.previous_step.remember(self.log, names, versions.memories, alive, weights)
+        self._recording.previous_step.remember(self.log, names, alive, layouts)
         self._recording.template.trim(len(self.log.entries))
         return step
 

@@ -142,10 +142,13 @@ class Updates:
             return False
         return bool(self._read_by_python()) or (self._copied_out and self._await_optimizer())
 
+    def gradients_may_be_bad(self) -> bool:
+        log, gradients = self._log, self._backward.gradients.values()
+        return not log.statistics.all_finite and any(v >= 0 and log.kinds(v) for v in gradients)
+
     def branched_on_gradients(self) -> bool:
         """Whether Python looked at bad ones and made no update, as a loop that skips them does."""
-        log, gradients = self._log, self._backward.gradients.values()
-        if self._applied or not any(version >= 0 and log.kinds(version) for version in gradients):
+        if self._applied or not self.gradients_may_be_bad():
             return False
         dtypes = self._read_by_python()
         looked = bool(dtypes) or self._copied_out

@@ -55,10 +55,14 @@ class RecordingCallback:
         if session.halts_on_harm:
             from graphwidget.recorders.trainers.checkpoints import CheckpointGate
 
-            self._gate = CheckpointGate(model)
+            self._gate = CheckpointGate(model, session)
 
     def _may_save(self) -> bool:
         return self._gate is None or self._gate.allows()
+
+    def _save_unless_broken(self, save: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if self._may_save():
+            save(*args, **kwargs)
 
     def _begin_step(self, number: int) -> None:
         with self._stopping():

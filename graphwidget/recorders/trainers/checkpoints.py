@@ -1,6 +1,6 @@
-"""Keeps a trainer from saving weights that an update broke, in place of its last good checkpoint.
+"""Keeps a trainer from saving a broken model in place of its last good checkpoint.
 
-The guard reports such weights only at the next step, and a trainer also saves on its way out.
+The guard reports broken weights only at the next step, and a trainer also saves on its way out.
 """
 
 from __future__ import annotations
@@ -9,34 +9,35 @@ import sys
 
 import torch
 
-from graphwidget.recorders.pytorch.guard.probes import is_finite
+from graphwidget.recorders.pytorch.spoiled_state import non_finite_state
+from graphwidget.recorders.session import Session
 from graphwidget.recorders.votes import Ballot, open_votes
 
 
 class CheckpointGate:
-    def __init__(self, model: torch.nn.Module) -> None:
-        self._model, self._told = model, False
-        self._deliberate = set(self._non_finite())  # as a mask that is kept as a parameter
+    """It acts only on a run that is stopping, so one that trains on loses no checkpoint."""
+
+    def __init__(self, model: torch.nn.Module, session: Session) -> None:
+        self._model, self._session, self._told = model, session, False
+        self._meant = dict(non_finite_state(model))  # as a trained mask's -inf
         self._votes = open_votes(needed=True)
         self._votes.begin_step()
 
-    def _non_finite(self) -> list[str]:
-        return [
-            name
-            for name, weight in self._model.named_parameters()
-            if not (torch.nn.parameter.is_lazy(weight) or is_finite(weight))
-        ]
+    def _broken(self) -> str | None:
+        found = non_finite_state(self._model) if self._session.is_halting else ()
+        return next((name for name, n in found if not n <= self._meant.get(name, 0)), None)
 
     def allows(self) -> bool:
         """Saving is a collective, so it is left out only if all ranks know of that."""
-        broken = [name for name in self._non_finite() if name not in self._deliberate]
-        said, everyone = self._votes.cast(Ballot(alarm=bool(broken)))
+        broken = self._broken()
+        said, everyone = self._votes.cast(Ballot(alarm=broken is not None))
         if not (said.alarm and everyone):
             return True
-        if broken and not self._told:
+        if broken is not None and not self._told:
             self._told = True
             sys.stderr.write(
-                f"graphwidget withheld a checkpoint: {broken[0]} holds a NaN or an infinity.\n"
+                f"graphwidget withheld a checkpoint: {broken} holds a NaN or an infinity. "
+                "Earlier checkpoints are kept.\n"
             )
         return False
 

@@ -37,6 +37,8 @@ class TrainerCallback(RecordingCallback, transformers.TrainerCallback):
         if trainer is not None:  # No callback is told of an exception, which ends the recording.
             loop = "_run_epoch" if hasattr(trainer, "_run_epoch") else "training_step"
             self._wrap(trainer, loop, self._until_exception)
+            # A later callback may ask for a checkpoint.
+            self._wrap(trainer, "_save_checkpoint", self._save_unless_broken)
 
     def _until_exception(self, loop: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
@@ -54,11 +56,17 @@ class TrainerCallback(RecordingCallback, transformers.TrainerCallback):
         self._end_step()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        control.should_save = control.should_save and self._may_save()
+        self._gate_checkpoint(args, control)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._end_step()  # one that another callback cut short
-        control.should_save = control.should_save and self._may_save()
+        self._gate_checkpoint(args, control)
+
+    def _gate_checkpoint(self, args: Any, control: Any) -> None:
+        """Nor is it evaluated, since its score could pass for that of the best checkpoint."""
+        due = control.should_save or (control.should_evaluate and args.save_strategy == "best")
+        if due and not self._may_save():
+            control.should_save = control.should_evaluate = False
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._finish()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from graphwidget.analysis.watches.watch import WatchpointHit
 from graphwidget.graph.errors import MissingDependencyError
 from graphwidget.recorders.trainers.callback import RecordingCallback
 
@@ -41,10 +41,6 @@ class LightningCallback(RecordingCallback, *_BASES):  # type: ignore[misc]
                 if hasattr(saver, name):
                     self._wrap(saver, name, self._save_unless_broken)
 
-    def _save_unless_broken(self, save: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        if self._may_save():
-            save(*args, **kwargs)
-
     def on_train_batch_start(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
         self._number = trainer.global_step
         self._begin_step(self._number)
@@ -62,4 +58,12 @@ class LightningCallback(RecordingCallback, *_BASES):  # type: ignore[misc]
         self._finish()
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        # Only a hit is raised on all ranks, as their vote needs.
+        if isinstance(exception, WatchpointHit) and not self._may_save():
+            for saver in trainer.checkpoint_callbacks:  # They are told after us, and last.
+                _skip_once(saver, "on_exception")
         self._finish(exception)
+
+
+def _skip_once(owner: Any, method: str) -> None:
+    setattr(owner, method, lambda *_, **__: delattr(owner, method))

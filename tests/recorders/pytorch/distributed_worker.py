@@ -9,6 +9,7 @@ import traceback
 from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 import torch._dynamo  # once, and not in each rank
@@ -18,6 +19,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import graphwidget as gw
+from graphwidget.recorders.trainers.checkpoints import CheckpointGate
 from tests.recorders.pytorch.models import Net, train
 
 JOBS = [
@@ -184,6 +186,17 @@ def late_collective(rank, folder):
         run.call(torch.full((3,), rank + 1.0))
 
 
+def broken_shard(rank, folder):
+    """Only rank 1 can see what is wrong, and both must leave out the collective save."""
+    net = torch.nn.Linear(2, 2)
+    gate = CheckpointGate(net, SimpleNamespace(is_halting=True))
+    allowed = [gate.allows()]
+    net.bias.data[0] = math.nan if rank else 0.0
+    allowed.append(gate.allows())
+    gate.close()
+    (folder / f"gate.{rank}.json").write_text(json.dumps(allowed))
+
+
 def main(rank, folder):
     store = distributed.FileStore(str(folder / "store"), 2)
     distributed.init_process_group(
@@ -194,6 +207,8 @@ def main(rank, folder):
     replicated(rank, folder)
     mixed_precision(rank, folder)
     late_collective(rank, folder)
+    distributed.barrier()
+    broken_shard(rank, folder)
     for way in ("fsdp", "tp"):
         healthy_shards(rank, folder, way)
     for options in SHARDED_FAULTS:

@@ -44,6 +44,10 @@ def test_a_hit_on_one_rank_stops_all_at_the_same_step(folder, wrapper, fault, ev
         assert first["why"].startswith("Step 2: ") and second["why"].startswith("Step 2: ")
 
 
+def test_ranks_withhold_a_checkpoint_together(folder):
+    assert seen_by_ranks(folder, "gate") == [[True, False]] * 2
+
+
 def test_two_processes_write_one_run(folder):
     run = gw.load_run(folder / "ddp")
     assert run.process_ranks == (0, 1)

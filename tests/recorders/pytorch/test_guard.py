@@ -158,6 +158,75 @@ def test_the_update_that_broke_a_weight_is_named(count):
     assert run.why().found and "the update of step 3" in run.why().sentence
 
 
+def test_a_trained_mask_may_hold_an_infinity():
+    model = nn.Sequential(nn.Linear(4, 3), nn.Softmax(-1))
+    model[0].bias.data[0] = -math.inf
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with guard(model) as run:
+        for x in run.steps(batches(5)):
+            train(model, optimizer, x)
+    assert run.why().sentence.endswith("did harm in the recorded step and 4 guarded steps.")
+
+
+CHANGES = {
+    "new head": lambda model: setattr(model, "head", nn.Linear(4, 2)),
+    "assigned": lambda model: model.load_state_dict(copy.deepcopy(model).state_dict(), assign=True),
+    "parametrised": lambda model: nn.utils.parametrizations.weight_norm(model.head),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_the_gradient_norm_follows_a_model_whose_weights_are_replaced(change):
+    model, expected = Net(), []
+    with guard(model) as run:
+        for step, x in enumerate(run.steps(batches(6))):
+            if step == 3:
+                CHANGES[change](model)
+            model(x).square().mean().backward()
+            expected.append(nn.utils.clip_grad_norm_(model.parameters(), 1e-3).item())
+            torch.optim.SGD(model.parameters(), 0.01).step()
+            model.zero_grad()
+    assert run.curves()["gradient_norm"].tolist() == pytest.approx(expected, rel=1e-5)
+
+
+def test_gradients_that_numpy_mends_do_not_stop_a_guarded_step():
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with guard(model) as run:
+        for step, x in enumerate(run.steps(batches(5))):
+            (model(x).abs() * (step != 2)).sqrt().mean().backward()
+            for weight in model.parameters():
+                np.nan_to_num(weight.grad.numpy(), copy=False)
+            optimizer.step()
+            optimizer.zero_grad()
+    assert step == 4 and not run.why().found
+
+
+@pytest.mark.parametrize("name", ["0.running_var", "1.weight"])
+def test_what_broke_unseen_in_the_last_steps_is_no_all_clear(name, tmp_path):
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 1))
+    with gw.record(model, watch="nan", every=100, path=tmp_path / "run") as run:
+        for step, x in enumerate(run.steps(batches(5))):
+            model(x * (1e25 if (name, step) == ("0.running_var", 3) else 1)).sum().backward()
+            if (name, step) == ("1.weight", 4):
+                model[1].weight.detach().numpy()[0, 1] = math.nan
+    for why in (run.why(), gw.load_run(tmp_path / "run").why()):
+        assert why.sentence.startswith(f"When the recording ended, {name} held a NaN")
+
+
+@pytest.mark.parametrize("every", [1, 100])
+def test_a_loop_that_skips_two_updates_in_three_is_told_why(every):
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with gw.record(model, watch="nan", every=every) as run:
+        for step, x in enumerate(run.steps(batches(42))):
+            optimizer.zero_grad()
+            (model(x).abs() * (step % 3 == 0)).sqrt().mean().backward()
+            if model.weight.grad.isfinite().all():
+                optimizer.step()
+    assert run.why().sentence.startswith("The loop skipped 27 of the last 40 steps")
+
+
 def counting_backend(calls, spoil_at=None):
     def backend(graph, example):
         calls["compiled"] += 1
@@ -378,7 +447,7 @@ def test_updates_that_are_skipped_in_guarded_steps_are_counted_and_explained(ski
     assert found == expected and len(found) == (len(bad) > 10)
     assert run.step_numbers == ((0, 11) if found else (0,))
     assert all("17 of the last" in one and one in run.why().sentence for one in found)
-    assert any(note.startswith("At step 3 and ") for note in run.why().notes)
+    assert any(note.startswith("At guarded step 3 and ") for note in run.why().notes)
 
 
 @pytest.mark.parametrize("every", [1, 100])

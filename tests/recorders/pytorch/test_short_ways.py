@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import graphwidget as gw
 from graphwidget.recorders.contract import Plan
 from graphwidget.recorders.pytorch import bindings, make_recorder, module_walk
+from graphwidget.recorders.pytorch.modules import ModuleTree
 from graphwidget.recorders.pytorch.resting_weights import RestingWeights
 from graphwidget.recorders.pytorch.routine import MISSED, Routines
 from tests.recorders.pytorch.test_template import KINDS, Varying, described
@@ -60,6 +61,7 @@ def the_long_way():
         patch.setattr(Routines, "run", lambda *_: MISSED)
         patch.setattr(RestingWeights, "repeat", lambda *_: -1)
         patch.setattr(module_walk._Remembered, "again", lambda _: None)
+        patch.setattr(ModuleTree, "enter_as_before", lambda *_: False)
         yield
 
 
@@ -115,6 +117,24 @@ def test_steps_of_any_kind_in_any_order(plan):
 def test_a_model_that_changes_between_steps(kind, change):
     changes = ["nothing"] * 4 + [change] + ["nothing"] * 3
     assert_either_way_is_the_same(Plan(keep_suspects=True), [(kind, CHANGES[c]) for c in changes])
+
+
+def test_a_nan_is_followed_through_a_buffer_that_rests_and_changes_its_name():
+    class Delay(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.front, self.back = nn.Buffer(torch.ones(3)), nn.Buffer(torch.ones(3))
+
+        def forward(self, x):
+            y = x + self.front + self.back.nan_to_num()
+            self.front, self.back = self.back, x.log()
+            return y
+
+    model = Delay()
+    with gw.record(model, watch="nan") as run:
+        for step in run.steps(range(8)):
+            model(torch.full((3,), -1.0 if step == 3 else 2.0))
+    assert (run.why().step, run.why().op, run.why().harm_step) == (3, "log", 5)
 
 
 def test_the_short_ways_are_taken(monkeypatch):

@@ -1,5 +1,7 @@
 """The callbacks, under the real trainers."""
 
+import contextlib
+import itertools
 import logging
 import math
 
@@ -35,7 +37,27 @@ class Regressor(Net):
         return {"loss": (logits - labels).square().mean(), "logits": logits}
 
 
-class HuggingFace:
+class Fragile(Regressor):
+    """The update that ends `at` steps breaks its weights."""
+
+    def __init__(self, trainer, at):
+        super().__init__()
+        self.optimizer, self.calls_left = trainer.optimizer, 2 * at
+
+    def forward(self, x, labels):
+        self.calls_left -= self.training
+        if not self.calls_left:
+            self.optimizer().param_groups[0]["weight_decay"] = math.inf
+        return super().forward(x, labels)
+
+
+class Harness:
+    def has_only_good_checkpoints(self):
+        saved = self.saved()
+        return saved and all(weight.isfinite().all() for one in saved for weight in one.values())
+
+
+class HuggingFace(Harness):
     """Two batches of two examples make a step. Evaluation follows every second step."""
 
     def __init__(self, folder):
@@ -74,6 +96,13 @@ class HuggingFace:
         self.trainer.train(resume_from_checkpoint=resume and str(self.folder / "checkpoint-3"))
         return self.model.state_dict()
 
+    def another_way_of_saving(self):
+        class Eager(self.transformers.TrainerCallback):
+            def on_step_end(self, args, state, control, **_):
+                control.should_save = True
+
+        return "stop", Eager()
+
     def optimizer(self):
         return self.trainer.optimizer
 
@@ -86,7 +115,7 @@ class HuggingFace:
         return self.trainer.control.should_training_stop and self.trainer.state.global_step < 6
 
 
-class Lightning:
+class Lightning(Harness):
     """As above, but evaluation follows every third batch, which is in the middle of a step."""
 
     def __init__(self, folder):
@@ -129,6 +158,9 @@ class Lightning:
         loaders = (torch.utils.data.DataLoader(d, 2) for d in (data, held_out or Examples(2)))
         self.trainer.fit(task, *loaders, ckpt_path=self.folder / "step=3.ckpt" if resume else None)
         return self.model.state_dict()
+
+    def another_way_of_saving(self):
+        return "raise", self.lightning.pytorch.callbacks.OnExceptionCheckpoint(self.folder)
 
     def optimizer(self):
         return self.trainer.optimizers[0]
@@ -184,26 +216,47 @@ def test_a_hit_stops_the_trainer_before_the_update(trainer, every, bad, capsys):
 @pytest.mark.parametrize("at", [5, 6], ids=["before a checkpoint's step", "at that step"])
 @pytest.mark.parametrize("steps", [6, 9], ids=["at the end", "in the middle"])
 def test_a_broken_weight_does_not_replace_the_last_good_checkpoint(trainer, at, steps, capsys):
-    class Fragile(Regressor):
-        calls = 0
-
-        def forward(self, x, labels):
-            self.calls += self.training
-            if self.calls == 2 * at:
-                trainer.optimizer().param_groups[0]["weight_decay"] = math.inf
-            return super().forward(x, labels)
-
-    callback, model = trainer.Callback(watch="nan", every=100), Fragile()
+    callback, model = trainer.Callback(watch="nan", every=100), Fragile(trainer, at)
     trainer.fit([callback], Examples(40), steps=steps, model=model, keep=1)
     assert f"the update of step {at - 1}" in callback.run.why().sentence
-    saved = trainer.saved()
-    assert saved and all(weight.isfinite().all() for one in saved for weight in one.values())
+    assert trainer.has_only_good_checkpoints()
     assert capsys.readouterr().err.count("withheld a checkpoint") == 1
 
 
-def test_a_weight_that_was_never_finite_withholds_no_checkpoint(trainer):
-    model = Regressor()
-    model.bound = torch.nn.Parameter(torch.tensor(math.inf), requires_grad=False)
+@pytest.mark.parametrize("every", [1, 100])
+def test_spoiled_running_statistics_do_not_replace_the_last_good_checkpoint(trainer, every):
+    class Normalised(Regressor):
+        def __init__(self):
+            super().__init__()
+            self.norm = torch.nn.BatchNorm1d(4)
+
+        def forward(self, x, labels):
+            return super().forward(self.norm(x), labels)
+
+    model = Normalised()
+    trainer.fit([trainer.Callback(watch="nan", every=every)], Examples(24, 21), model=model, keep=1)
+    assert model.norm.running_mean.isnan().any() and trainer.has_only_good_checkpoints()
+
+
+def test_no_other_way_of_saving_gets_a_broken_model_through(trainer):
+    on_hit, asks = trainer.another_way_of_saving()
+    model = Fragile(trainer, at=5)
+    with contextlib.suppress(gw.WatchpointHit):
+        callbacks = [trainer.Callback(watch="nan", every=100, on_hit=on_hit), asks]
+        trainer.fit(callbacks, Examples(40), steps=9, model=model, keep=1)
+    assert not model.head.weight.isfinite().all() and trainer.has_only_good_checkpoints()
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_a_run_that_trains_on_loses_no_checkpoint(trainer, trained):
+    class Bounded(Regressor):
+        def forward(self, x, labels):
+            if next(calls) == 2:  # in a guarded step
+                self.bound.data[0] = math.inf
+            return super().forward(x, labels)
+
+    model, calls = Bounded(), itertools.count()
+    model.bound = torch.nn.Parameter(torch.ones(2), requires_grad=trained)
     trainer.fit([trainer.Callback(watch="nan", every=100)], Examples(24), model=model)
     assert len(trainer.saved()) == 2
 

@@ -18,7 +18,12 @@ from torch.nn.utils import clip_grad
 from graphwidget.recorders.contract import Alarm, BrokenWeights, Plan, Replay
 from graphwidget.recorders.frameworks import mentioned_by
 from graphwidget.recorders.pytorch.guard.closures import ClosureUpdates
-from graphwidget.recorders.pytorch.guard.gradients import Gradients, UpdatedWeights, gradients_of
+from graphwidget.recorders.pytorch.guard.gradients import (
+    Gradients,
+    MeantInfinities,
+    UpdatedWeights,
+    gradients_of,
+)
 from graphwidget.recorders.pytorch.guard.interception import Arguments, Interception, Keywords
 from graphwidget.recorders.pytorch.guard.probes import (
     Probes,
@@ -69,6 +74,7 @@ class TorchGuard:
         self._tolerated: set[Sighting] = set()
         self._updated: list[UpdatedWeights] = []
         self._known_broken: set[int] = set()
+        self._meant = MeantInfinities()
         self._number = -1
         self.optimizer_seen = False
         self._reset()
@@ -87,6 +93,7 @@ class TorchGuard:
         self._reported: set[Sighting] = set()
         self._alarming: list[Sighting] = []
         self._knows_weights = False
+        self._parts: set[int] | None = None  # the root's modules, by the id of their fields
         self._skipped: bool | None = None  # None until the step has tried to update
         self._calls = self._backwards = self._updates = self._passes_at_call = 0
         self._applied = self._by_hand = self._ended = self._saw_model = self._root_ran = False
@@ -317,9 +324,10 @@ class TorchGuard:
 
     def _tree_of(self, module: torch.nn.Module) -> ModuleTree:
         module = unwrap(module)
-        if id(module) not in self._trees:
-            self._trees[id(module)] = ModuleTree(module)
-        return self._trees[id(module)]
+        tree = self._trees.get(id(module))
+        if tree is None or not (id(module) in self._tape.trees or tree.is_current()):
+            tree = self._trees[id(module)] = ModuleTree(module)
+        return tree
 
     def _training_marks(self) -> list[tuple[int, int, int]]:
         """They change if a backward pass or an update runs."""
@@ -351,8 +359,9 @@ class TorchGuard:
         self._probe(entry, probe, result)
 
     def _is_part(self, module: Any) -> bool:
-        fields = vars(module)
-        return any(part is fields for part in self._tree_of(self._root).fields)
+        if self._parts is None or id(vars(module)) not in self._parts:
+            self._parts = set(map(id, self._tree_of(self._root).fields))
+        return id(vars(module)) in self._parts
 
     def _trained_inside(self, entry: Entry) -> None:
         """Compiled code ran a backward pass or an update, which must not happen twice."""
@@ -406,7 +415,8 @@ class TorchGuard:
         self._saw_model |= bool(used)
         self._bad_gradients = self._gradients.check(tape.all_leaves(), used)
         self._applied = True
-        (self._kept or tape).add(Action.UPDATE, used, ((), {}), None)
+        self._meant.note([weight for weight in used if weight.requires_grad])
+        (self._kept or tape).add(Action.UPDATE, used, ((not self._bad_gradients,), {}), None)
         self._before_update()
         self._updates += 1
         self._skipped = False
@@ -419,10 +429,16 @@ class TorchGuard:
         due = [one for one in self._updated if before is None or one.number < before]
         self._updated = self._updated[len(due) :]
         for updated in due:
-            if fresh := [w for w in updated.broken() if id(w) not in self._known_broken]:
+            if fresh := self._newly_broken(updated):
                 self._known_broken.update(map(id, fresh))
                 return BrokenWeights(updated.number, tuple(self._names_of(fresh)))
         return None
+
+    def has_broken_weights(self) -> bool:
+        return any(map(self._newly_broken, self._updated))
+
+    def _newly_broken(self, updated: UpdatedWeights) -> list[torch.Tensor]:
+        return [w for w in updated.broken(self._meant) if id(w) not in self._known_broken]
 
     def _names_of(self, weights: list[torch.Tensor]) -> list[str]:
         roots = [tree.root for tree in self._trees.values()] if self._root is None else [self._root]
@@ -455,7 +471,7 @@ class TorchGuard:
             or self._applied
             or not (self.optimizer_seen or self._gradients.scale is not None)
         )
-        weights_bad = not all(map(is_finite, self._tape.all_leaves()))
+        weights_bad = any(map(self._meant.has_more, self._tape.all_leaves()))
         return Alarm(first.victim, first.name, harmful, weights_bad)
 
     def tolerate(self) -> None:

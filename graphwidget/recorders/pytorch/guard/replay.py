@@ -225,7 +225,7 @@ class Replayer:
         if entry.action is Action.ENTER_SOURCE:
             return self.recorder.call(*args, **kwargs)
         if entry.action is Action.UPDATE:
-            return self._show_update(entry.callee)
+            return self._show_update(entry.callee, *args)
         callee = entry.callee
         if entry.action is Action.MODEL:
             callee, args, kwargs = _without_wrappers(callee, args, kwargs)
@@ -257,15 +257,19 @@ class Replayer:
             keep_backward_on_this_thread()
             yield
 
-    def _show_update(self, parameters: list[torch.Tensor]) -> None:
+    def _show_update(self, parameters: list[torch.Tensor], were_finite: bool) -> None:
         self._set_gradients_aside(parameters)
-        self._check_gradients(parameters)
-        if used := [parameter for parameter in parameters if parameter.grad is not None]:
+        # Bad gradients that were finite in the step had been mended, as through NumPy.
+        mended = self._check_gradients(parameters) and were_finite
+        if not mended and (used := [one for one in parameters if one.grad is not None]):
             _NoUpdate(used).step()
 
-    def _check_gradients(self, leaves: Iterable[torch.Tensor]) -> None:
+    def _check_gradients(self, leaves: Iterable[torch.Tensor]) -> bool:
+        """True if one is not finite."""
         gradients = [leaf.grad for leaf in leaves if leaf.grad is not None]
-        self.bad_gradients |= not all(unobserved(is_finite, gradient) for gradient in gradients)
+        bad = not all(unobserved(is_finite, gradient) for gradient in gradients)
+        self.bad_gradients |= bad
+        return bad
 
 
 def is_collective(function: Any) -> bool:

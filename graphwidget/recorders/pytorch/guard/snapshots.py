@@ -5,6 +5,8 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain
+from operator import is_, itemgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from graphwidget.recorders.pytorch.guard.sharding import trained_tensors
 
 SMALL_BYTES = 2**20  # copied at every step without a thought
+_TABLES = itemgetter("_modules", "_parameters", "_buffers")
 _GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
 
 
@@ -114,6 +117,8 @@ class ModuleTree:
         self.root = root
         self.fields = [vars(module) for module in root.modules()]
         self.parameters: list[torch.Tensor] = trained_tensors(root)
+        self._plain_fields = [fields for fields in self.fields if _has(fields, "_parameters")]
+        self._members = self._members_now()
         self.by_id = {id(parameter): parameter for parameter in self.parameters}
         self.devices = {p.device for p in self.parameters if p.device.type not in ("cpu", "meta")}
         tables = ("_buffers", "_forward_pre_hooks", "_forward_hooks")
@@ -134,6 +139,18 @@ class ModuleTree:
         self._originals: list[Original] = []
         self._copied: list[tuple[int, torch.Size]] = []
         self._by_dtype: dict[Any, tuple[list[torch.Tensor], list[torch.Tensor]]] = {}
+
+    def _members_now(self) -> tuple[list[int], list[Any]]:
+        """The sizes of its tables, and its modules and parameters. No loop here is Python's."""
+        tables = list(chain.from_iterable(map(_TABLES, self._plain_fields)))
+        sizes = list(map(len, tables))
+        del tables[2::3]  # Many modules replace a buffer in every call.
+        return sizes, list(chain.from_iterable(map(methodcaller("values"), filter(None, tables))))
+
+    def is_current(self) -> bool:
+        """False once a module or a parameter has been added, removed or replaced."""
+        sizes, members = self._members_now()
+        return sizes == self._members[0] and all(map(is_, members, self._members[1]))
 
     def state(self) -> list[torch.Tensor]:
         """Buffers, and tensors held as plain attributes."""
