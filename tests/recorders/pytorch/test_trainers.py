@@ -251,7 +251,7 @@ def test_no_other_way_of_saving_gets_a_broken_model_through(trainer):
 def test_a_run_that_trains_on_loses_no_checkpoint(trainer, trained):
     class Bounded(Regressor):
         def forward(self, x, labels):
-            if next(calls) == 2:  # in a guarded step
+            if next(calls) == 4:  # in a guarded step
                 self.bound.data[0] = math.inf
             return super().forward(x, labels)
 
