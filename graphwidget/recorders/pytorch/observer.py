@@ -148,7 +148,11 @@ class Observer(TorchDispatchMode):
                 return NotImplemented  # Its local ops and its collectives come back here.
             if self._saw_distributed and is_faking():
                 return func(*args, **kwargs)  # DTensor works out shapes on fake tensors.
-        compiler, frame = set_eval_frame(None), sys._getframe().f_back
+        try:
+            frame = sys._getframe(1)
+        except ValueError:  # on a thread of PyTorch's own
+            frame = None
+        compiler = set_eval_frame(None)
         try:
             if seen:
                 return self._record(builder, func, args, kwargs, frame, unobserved)
