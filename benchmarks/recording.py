@@ -5,6 +5,7 @@ Arguments choose rows by a word.
 
 import importlib.util
 import multiprocessing
+import random
 import statistics
 import sys
 import time
@@ -75,8 +76,8 @@ ROWS = [  # name, model, work, options, rounds, target
     ("Narrow Llama, AdamW step", narrow_llama, training, {}, 41, 7),
     ('Narrow Llama, AdamW step, `watch="nan"`', narrow_llama, training, {"watch": "nan"}, 21, None),
     ("GPT-2 AdamW step", gpt2, training, {}, 3, 2.5),
-    ("GPT-2 AdamW step, guarded, eager", gpt2, training, GUARDED, 41, 1.05),
-    ("GPT-2 AdamW step, guarded, compiled", gpt2, compiled_training, GUARDED, 41, 1.05),
+    ("GPT-2 AdamW step, guarded, eager", gpt2, training, GUARDED, 61, 1.05),
+    ("GPT-2 AdamW step, guarded, compiled", gpt2, compiled_training, GUARDED, 61, 1.05),
     ("Narrow Llama, guarded, eager", narrow_llama, training, GUARDED, 300, 1.05),
     ("Narrow Llama, guarded, compiled", narrow_llama, compiled_training, GUARDED, 300, 1.05),
 ]
@@ -85,9 +86,11 @@ ROWS = [  # name, model, work, options, rounds, target
 def costs(model, work, rounds, options):
     """Seconds for a plain step, then the first and a typical observed step over that.
 
-    Plain and observed steps take turns, to meet the same load on the machine.
+    Plain and observed steps run in pairs, to meet the same load on the machine. Which comes first
+    is drawn, since a load that comes and goes can keep time with steps that take turns.
     """
     work()
+    draws = random.Random(0)
     with gw.record(model, **options) as run:
         numbers = iter(range(1, 1_000_000))  # step 0 is never guarded
 
@@ -95,7 +98,12 @@ def costs(model, work, rounds, options):
             with run.step(next(numbers)):
                 work()
 
-        pairs = [(seconds(step), seconds(work)) for _ in range(WARM_UP + rounds)]
+        def pair(order):
+            times = {one: seconds(one) for one in order}
+            return times[step], times[work]
+
+        pairs = [pair([step, work]) for _ in range(WARM_UP)]  # Work before a mark is recorded.
+        pairs += [pair(draws.sample([step, work], 2)) for _ in range(rounds)]
     assert run.why().checked and not run.why().found
     assert len(run.step_numbers) == (0 if "every" in options else len(pairs))
     plain = statistics.median(plain for _, plain in pairs)
