@@ -105,6 +105,15 @@ def assert_either_way_is_the_same(plan, script):
     )
 
 
+@pytest.fixture
+def filled_memory():
+    """What is kept beside uninitialised memory depends on whether that happens to hold a NaN."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.usefixtures("filled_memory")
 @pytest.mark.parametrize("plan", [Plan(), Plan(keep_suspects=True), Plan(keep=("norm",))])
 def test_steps_of_any_kind_in_any_order(plan):
     kinds = np.random.default_rng(0).permutation([*KINDS, "inference"] * 2).tolist()
@@ -112,6 +121,7 @@ def test_steps_of_any_kind_in_any_order(plan):
     assert_either_way_is_the_same(plan, script)
 
 
+@pytest.mark.usefixtures("filled_memory")
 @pytest.mark.parametrize("kind", ["inference", "usual"])
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_model_that_changes_between_steps(kind, change):
