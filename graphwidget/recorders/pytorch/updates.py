@@ -127,24 +127,20 @@ class Updates:
 
     def _tested_and_dropped(self) -> bool:
         """Whether Python read a number made from bad gradients, then cleared them unused."""
-        if self._applied:
-            return False
-        log = self._log
-
-        def is_bad(version: int) -> bool:
-            return version >= 0 and bool(log.kinds(version))
-
-        if not any(map(is_bad, self._backward.gradients.values())):
+        if self._applied or not self.gradients_may_be_bad():
             return False
         tensors = (weight.tensor for weight, _ in self._sources.parameters.values())
         left = (tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None)
-        if any(is_bad(self._versions.peek(gradient)) for gradient in left):
+        if self._any_bad(map(self._versions.peek, left)):
             return False
         return bool(self._read_by_python()) or (self._copied_out and self._await_optimizer())
 
     def gradients_may_be_bad(self) -> bool:
-        log, gradients = self._log, self._backward.gradients.values()
-        return not log.statistics.all_finite and any(v >= 0 and log.kinds(v) for v in gradients)
+        return self._any_bad(self._backward.gradients.values())
+
+    def _any_bad(self, versions: Iterable[int]) -> bool:
+        log = self._log
+        return not log.statistics.all_finite and any(v >= 0 and log.kinds(v) for v in versions)
 
     def branched_on_gradients(self) -> bool:
         """Whether Python looked at bad ones and made no update, as a loop that skips them does."""

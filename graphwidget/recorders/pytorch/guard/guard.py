@@ -93,7 +93,7 @@ class TorchGuard:
         self._reported: set[Sighting] = set()
         self._alarming: list[Sighting] = []
         self._knows_weights = False
-        self._parts: set[int] | None = None  # the root's modules, by the id of their fields
+        self._parts: set[int] = set()  # the root's modules, by the id of their fields
         self._skipped: bool | None = None  # None until the step has tried to update
         self._calls = self._backwards = self._updates = self._passes_at_call = 0
         self._applied = self._by_hand = self._ended = self._saw_model = self._root_ran = False
@@ -359,7 +359,7 @@ class TorchGuard:
         self._probe(entry, probe, result)
 
     def _is_part(self, module: Any) -> bool:
-        if self._parts is None or id(vars(module)) not in self._parts:
+        if id(vars(module)) not in self._parts:
             self._parts = set(map(id, self._tree_of(self._root).fields))
         return id(vars(module)) in self._parts
 

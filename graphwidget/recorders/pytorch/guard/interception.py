@@ -118,9 +118,8 @@ class Interception(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
-        if func == _GET_GRADIENT or id(func) in _PROFILER_MARKS:
-            return func(*args, **(kwargs or {}))
-        if self._inside is not None or not self._is_ours():
+        is_of_no_interest = func == _GET_GRADIENT or id(func) in _PROFILER_MARKS
+        if is_of_no_interest or self._inside is not None or not self._is_ours():
             return func(*args, **(kwargs or {}))
         self._inside = func
         try:
