@@ -92,7 +92,8 @@ class GuardedSteps:
                 return step.hits
         if alarm is None or explained_elsewhere:
             return []
-        if alarm.victim == "parameter" and self._broken is not None:
+        if self._broken is not None:  # A replay starts from those weights, and cannot clear them.
+            alarm = Alarm("parameter", self._broken.names[0], lasting=True)
             sentence = _broken_sentence(self._broken)
         elif replay.reproduced:
             self.guard.tolerate()

@@ -26,7 +26,7 @@ from torch.utils._python_dispatch import (
 )
 
 from graphwidget.graph.errors import LimitError
-from graphwidget.recorders.pytorch import containers, list_reads
+from graphwidget.recorders.pytorch import containers, silent_reads
 from graphwidget.recorders.pytorch.arrays import is_distributed, is_faking, unobserved
 from graphwidget.recorders.pytorch.calls import Call
 from graphwidget.recorders.pytorch.routine import MISSED
@@ -103,7 +103,7 @@ class Observer(TorchDispatchMode):
                 if getattr(hook, "__self__", None) is self:
                     module_hooks._global_forward_hooks_always_called.pop(key, None)
                     del hooks[key]
-        list_reads.stop(self._note_list)
+        silent_reads.stop(self._note_silent_read)
         unobserved(torch._C._set_multithreading_enabled, self._multithreading)
         stack = _get_current_dispatch_mode_stack()
         if self in stack:
@@ -299,11 +299,11 @@ class Observer(TorchDispatchMode):
             if not builder.updates.optimizers:
                 builder.rollback.reset()
             if builder.updates.gradients_may_be_bad():
-                list_reads.start(self._note_list)
+                silent_reads.start(self._note_silent_read)
 
-    def _note_list(self, tensor: torch.Tensor) -> None:
+    def _note_silent_read(self, tensor: torch.Tensor) -> None:
         if (builder := self._here()) is not None:
-            self._quietly(builder.updates.note_list, tensor)
+            self._quietly(builder.updates.note_silent_read, tensor)
 
     def _enter_module(self, module: torch.nn.Module, args: tuple[Any, ...]) -> None:
         if (builder := self._here()) is None:

@@ -50,7 +50,7 @@ class Updates:
         if frame and self._is_of_gradients(tensor) and not written_detach(frame):
             self._copied_out = True
 
-    def note_list(self, tensor: torch.Tensor) -> None:
+    def note_silent_read(self, tensor: torch.Tensor) -> None:
         if not self.optimizers and self._is_of_gradients(tensor):
             self._copied_out = True
 

@@ -69,6 +69,9 @@ def as_array(tensor):
     return tensor.detach().clone().numpy()
 
 
+_ZERO_GRAD = torch.optim.Optimizer.zero_grad
+
+
 def nothing_is_installed():
     from torch.nn.modules import module
     from torch.optim import optimizer
@@ -83,6 +86,8 @@ def nothing_is_installed():
         or optimizer._global_optimizer_pre_hooks
         or optimizer._global_optimizer_post_hooks
         or "tolist" in vars(torch.Tensor)
+        or hasattr(torch.Tensor.__dlpack__, "__wrapped__")
+        or optimizer.Optimizer.zero_grad is not _ZERO_GRAD
     )
 
 

@@ -4,6 +4,7 @@ import copy
 import math
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -168,6 +169,68 @@ def test_a_trained_mask_may_hold_an_infinity():
     assert run.why().sentence.endswith("did harm in the recorded step and 4 guarded steps.")
 
 
+def train_with_an_unused_class(every, edit, *, softmax):
+    """`edit` is resumed in step 3: at its start, before its update, and at its end."""
+    model = nn.Sequential(nn.Linear(4, 3), nn.Softmax(-1) if softmax else nn.Identity())
+    optimizer, bias = torch.optim.SGD(model.parameters(), 0.01), model[0].bias
+    with gw.record(model, watch="nan", every=every) as run:
+        for step, x in enumerate(run.steps(batches(8))):
+            later = edit(bias, optimizer) if step == 3 else iter(())
+            next(later, None)
+            model(x)[:, :2].square().mean().backward()
+            next(later, None)
+            optimizer.step()
+            optimizer.zero_grad()
+            next(later, None)
+    return run.why()
+
+
+def masks_first(bias, optimizer):
+    with torch.no_grad():
+        bias[2] = -math.inf
+    yield
+
+
+def masks_last(bias, optimizer):
+    yield from (None, None)
+    bias.data[2:].fill_(-math.inf)
+
+
+def adds_a_mask(bias, optimizer):
+    bias.data.add_(torch.tensor([0, 0, -math.inf]))
+    yield
+
+
+def overflows(bias, optimizer):
+    yield
+    optimizer.zero_grad(set_to_none=False)
+    bias.grad[2], optimizer.param_groups[0]["lr"] = 1e18, 1e21
+    yield
+    optimizer.param_groups[0]["lr"] = 0.01
+
+
+def overflows_and_masks(bias, optimizer):
+    yield from overflows(bias, optimizer)
+    bias.data[2] = -math.inf
+
+
+@pytest.mark.parametrize("every", [1, 3, 100])
+@pytest.mark.parametrize(
+    ("edit", "softmax"), [*product([masks_first, masks_last], [False, True]), (adds_a_mask, False)]
+)
+def test_a_weight_may_be_masked_in_the_middle_of_training(every, softmax, edit):
+    why = train_with_an_unused_class(every, edit, softmax=softmax)
+    assert why.checked and not why.found
+
+
+@pytest.mark.parametrize("every", [1, 4, 100])
+@pytest.mark.parametrize("softmax", [False, True], ids=["in the output", "hidden"])
+@pytest.mark.parametrize("edit", [overflows, overflows_and_masks])
+def test_an_infinity_that_an_update_made_does_not_pass_for_a_mask(every, softmax, edit):
+    why = train_with_an_unused_class(every, edit, softmax=softmax)
+    assert why.found and "step 3" in why.sentence.lower() and "bias" in why.sentence
+
+
 CHANGES = {
     "new head": lambda model: setattr(model, "head", nn.Linear(4, 2)),
     "assigned": lambda model: model.load_state_dict(copy.deepcopy(model).state_dict(), assign=True),
@@ -272,6 +335,20 @@ def test_a_check_that_raises_over_a_nan_is_explained():
             torch.distributions.Normal(model(x), 1.0, validate_args=True).mean.sum().backward()
     assert (run.why().step, run.why().cause) == (2, "input")
     assert nothing_is_installed()
+
+
+@pytest.mark.parametrize("clearer", ["model", "optimizer"])
+def test_a_replay_clears_gradients_where_the_step_did(clearer):
+    model = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with guard(model) as run:
+        for step in run.steps(range(4)):
+            (model(torch.ones(4)) * 0).sqrt().backward()  # NaN gradients, thrown away
+            {"model": model, "optimizer": optimizer}[clearer].zero_grad()
+            (model(torch.ones(4)) * (step != 2)).abs().pow(0.5).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert run.why().step == 2 and "pow" in run.why().sentence.lower()
 
 
 def test_a_closure_is_guarded_and_not_run_again():
@@ -472,6 +549,7 @@ LOOKS = [
     lambda g: math.isfinite(g.norm().item()),
     lambda g: all(map(math.isfinite, g.flatten().tolist())),
     lambda g: math.isfinite(g.tolist()[0][0]),
+    lambda g: np.isfinite(np.from_dlpack(g)).all(),
 ]
 
 

@@ -1,4 +1,4 @@
-"""What the guard knows of a step's loss, gradients and updated weights."""
+"""What the guard knows of a step's loss and gradients."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import torch
 
 from graphwidget.recorders.pytorch.guard.norm import Norm
 from graphwidget.recorders.pytorch.guard.probes import is_finite, read
-from graphwidget.recorders.pytorch.spoiled_state import infinities_in
 from graphwidget.runs.training_facts import PASSES
 
 
@@ -75,31 +74,3 @@ class Gradients:
         if self._norms:
             found["gradient_norm"] = self._norms[-1] / scale if scale else math.nan
         return found
-
-
-class MeantInfinities:
-    """How many each weight had before its first guarded update, as a trained mask has."""
-
-    def __init__(self) -> None:
-        self._counts: dict[int, float] = {}  # by the id of the weight
-
-    def note(self, weights: list[torch.Tensor]) -> None:
-        if fresh := [weight for weight in weights if id(weight) not in self._counts]:
-            finite = math.isfinite(Norm(fresh).read())
-            self._counts |= {id(w): 0 if finite else infinities_in(w) for w in fresh}
-
-    def has_more(self, weight: torch.Tensor) -> bool:
-        found = infinities_in(weight)
-        return bool(found) and not found <= self._counts.get(id(weight), 0)
-
-
-class UpdatedWeights:
-    """Measured after an update, and read in the next step so that nothing waits for the device."""
-
-    def __init__(self, number: int, weights: list[torch.Tensor]) -> None:
-        self.number, self._weights, self._norm = number, weights, Norm(weights)
-
-    def broken(self, meant: MeantInfinities) -> list[torch.Tensor]:
-        if math.isfinite(self._norm.read()):
-            return []
-        return list(filter(meant.has_more, self._weights))

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from functools import partial
-from operator import methodcaller
 from types import FrameType, MethodWrapperType
 from typing import Any
 
@@ -17,13 +16,9 @@ from torch.nn.utils import clip_grad
 
 from graphwidget.recorders.contract import Alarm, BrokenWeights, Plan, Replay
 from graphwidget.recorders.frameworks import mentioned_by
+from graphwidget.recorders.pytorch import silent_reads
 from graphwidget.recorders.pytorch.guard.closures import ClosureUpdates
-from graphwidget.recorders.pytorch.guard.gradients import (
-    Gradients,
-    MeantInfinities,
-    UpdatedWeights,
-    gradients_of,
-)
+from graphwidget.recorders.pytorch.guard.gradients import Gradients, gradients_of
 from graphwidget.recorders.pytorch.guard.interception import Arguments, Interception, Keywords
 from graphwidget.recorders.pytorch.guard.probes import (
     Probes,
@@ -39,7 +34,8 @@ from graphwidget.recorders.pytorch.guard.snapshots import (
     ModuleTree,
     version_of,
 )
-from graphwidget.recorders.pytorch.guard.tape import Action, Entry, Tape, results_of
+from graphwidget.recorders.pytorch.guard.tape import Action, Entry, Tape, memory_of, results_of
+from graphwidget.recorders.pytorch.guard.weights import UpdatedWeights, fills_with_infinity
 from graphwidget.recorders.pytorch.recorder import module_behind
 from graphwidget.recorders.pytorch.wrappers import unwrap
 from graphwidget.recorders.tolerance import Tolerance
@@ -56,7 +52,7 @@ _IN_PLACE = frozenset(
 ) | {"__setitem__", "__set__"}
 # They return no tensor, but the recorder or the backward pass depends on them.
 _WITH_EFFECT = ("item", "__bool__", "__float__", "register_hook")
-_TO_PYTHON = ("tolist", "numpy", "__array__")
+_TO_PYTHON = ("tolist", "numpy", "__array__", "__dlpack__")
 _COPIES_OUT = (*_TO_PYTHON, "__repr__", "__format__")
 _LAST_PART, _SCALARS = "last part", "scalars"
 
@@ -72,9 +68,7 @@ class TorchGuard:
         self.notes: list[Note] = []
         self._tolerance = Tolerance(self.notes)
         self._tolerated: set[Sighting] = set()
-        self._updated: list[UpdatedWeights] = []
-        self._known_broken: set[int] = set()
-        self._meant = MeantInfinities()
+        self._weights = UpdatedWeights()
         self._number = -1
         self.optimizer_seen = False
         self._reset()
@@ -99,8 +93,9 @@ class TorchGuard:
         self._applied = self._by_hand = self._ended = self._saw_model = self._root_ran = False
 
     def begin_step(self, number: int) -> None:
-        if number != self._number + 1:  # A recorded step lay between: look at the modules afresh.
+        if number != self._number + 1:  # A recorded step lay between: look at the model afresh.
             self._trees = {}
+            self._weights.accept([])
         self._number = number
         self._interception.install()
 
@@ -118,7 +113,7 @@ class TorchGuard:
                 self._skipped = True
         if self._by_hand:
             weights = [leaf for leaf in leaves if leaf.requires_grad and not is_freed(leaf)]
-            self._updated.append(UpdatedWeights(self._number, weights))
+            self._weights.after_update(self._number, weights)
 
     def scalars(self) -> dict[str, float]:
         return self._gradients.scalars()
@@ -163,7 +158,7 @@ class TorchGuard:
 
     def op(self, func: Any, args: Arguments, kwargs: Keywords, frame: FrameType) -> Any:
         if func == _SET_GRADIENT and args[1] is None:
-            self._clear_gradient(args[0])
+            self.clear_gradients([args[0]])
             return func(*args)
         if self._is_hidden(frame):
             return func(*args, **kwargs)
@@ -177,18 +172,24 @@ class TorchGuard:
         if func in _BACKWARD:
             return self._backward(func, args, kwargs, frame)
         written = _written(func, name, args, kwargs)
+        run = func
+        if fills_with_infinity(name, (*args, *kwargs.values())):
+            weight = self._weight_behind(written[0])
+            run = func if weight is None else partial(self._weights.mask, weight, func)
         if written and not self._may_repeat(func, written, frame):
-            return func(*args, **kwargs)
+            return run(*args, **kwargs)
         tape = self._tape
         entry = tape.add(Action.OP, func, (args, kwargs), frame)
         entry.failed = True
-        result = func(*args, **kwargs)
+        result = run(*args, **kwargs)
         entry.failed = False
         results = results_of(result)
         read = name in _COPIES_OUT and args[0].numel() == 1 and args[0].is_floating_point()
         looked = self._backwards and name in _TO_PYTHON  # perhaps to skip the update
-        if name == "tolist":  # A replay's recorder sees it only if it is looked up then.
-            entry.callee = methodcaller(name)
+        if (
+            name in silent_reads.METHODS
+        ):  # A replay's recorder sees it only if it is looked up then.
+            entry.callee = partial(_call_method, name)
         if not (results or written or read or looked or name in _WITH_EFFECT) or (
             name == "register_hook" and args[0].is_leaf  # It is still there.
         ):
@@ -210,6 +211,12 @@ class TorchGuard:
             self._shorten()
         return result
 
+    def _weight_behind(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        weights, memory = self._tape.all_leaves(), memory_of(tensor)
+        if self._root is not None:  # It may not have run yet.
+            weights += self._tree_of(self._root).parameters
+        return next((weight for weight in weights if memory_of(weight) == memory), None)
+
     def _is_hidden(self, frame: FrameType) -> bool:
         """Inside an autograd.Function, which is taped whole, or inside a torch.func transform."""
         if torch._C._functorch.peek_interpreter_stack() is not None:
@@ -230,14 +237,11 @@ class TorchGuard:
         self._tape.add_function(call["cls"], call["args"], call["kwargs"], applying)
         return True
 
-    def _clear_gradient(self, leaf: torch.Tensor) -> None:
+    def clear_gradients(self, leaves: list[torch.Tensor]) -> None:
         if self._gradients.unmeasured:
             self._gradients.measure(self._tape.all_leaves())
         if self._backwards:
-            entries = self._tape.entries
-            if not entries or entries[-1].callee is not _clear:
-                self._tape.add(Action.OP, _clear, ((), {}), None).arguments = (([],), {})
-            entries[-1].arguments[0][0].append(leaf)
+            self._tape.add_clearing(leaves)
 
     def _may_repeat(self, func: Any, written: list[torch.Tensor], frame: FrameType) -> bool:
         """Prepares for a write. One that a replay could not take back is left off the tape."""
@@ -415,30 +419,22 @@ class TorchGuard:
         self._saw_model |= bool(used)
         self._bad_gradients = self._gradients.check(tape.all_leaves(), used)
         self._applied = True
-        self._meant.note([weight for weight in used if weight.requires_grad])
-        (self._kept or tape).add(Action.UPDATE, used, ((not self._bad_gradients,), {}), None)
+        self._weights.before_update([weight for weight in used if weight.requires_grad])
+        (self._kept or tape).entries.append(Entry(Action.UPDATE, used, not self._bad_gradients))
         self._before_update()
         self._updates += 1
         self._skipped = False
 
     def after_update(self, optimizer: Any) -> None:
         self._closures.end()
-        self._updated.append(UpdatedWeights(self._number, self._updating))
+        self._weights.after_update(self._number, self._updating)
 
     def broken_weights(self, before: int | None) -> BrokenWeights | None:
-        due = [one for one in self._updated if before is None or one.number < before]
-        self._updated = self._updated[len(due) :]
-        for updated in due:
-            if fresh := self._newly_broken(updated):
-                self._known_broken.update(map(id, fresh))
-                return BrokenWeights(updated.number, tuple(self._names_of(fresh)))
-        return None
+        broken = self._weights.take_broken(before)
+        return broken and BrokenWeights(broken[0], tuple(self._names_of(broken[1])))
 
     def has_broken_weights(self) -> bool:
-        return any(map(self._newly_broken, self._updated))
-
-    def _newly_broken(self, updated: UpdatedWeights) -> list[torch.Tensor]:
-        return [w for w in updated.broken(self._meant) if id(w) not in self._known_broken]
+        return self._weights.any_broken()
 
     def _names_of(self, weights: list[torch.Tensor]) -> list[str]:
         roots = [tree.root for tree in self._trees.values()] if self._root is None else [self._root]
@@ -471,10 +467,11 @@ class TorchGuard:
             or self._applied
             or not (self.optimizer_seen or self._gradients.scale is not None)
         )
-        weights_bad = any(map(self._meant.has_more, self._tape.all_leaves()))
+        weights_bad = any(map(self._weights.is_broken, self._tape.all_leaves()))
         return Alarm(first.victim, first.name, harmful, weights_bad)
 
     def tolerate(self) -> None:
+        self._weights.accept([leaf for leaf in self._tape.all_leaves() if leaf.requires_grad])
         for one in self._alarming:
             if one.place == _SCALARS:
                 self._tolerated.add(one)
@@ -541,6 +538,10 @@ def _probe_argument(location: str | None, probes: Probes, result: Any, args: Any
     _probe_scalar(location, probes, args[0])
 
 
+def _call_method(name: str, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(tensor, name)(*args, **kwargs)
+
+
 def _written(func: Any, name: str, args: Arguments, kwargs: Keywords) -> list[torch.Tensor]:
     """By PyTorch's conventions for its Python functions."""
     if (out := kwargs.get("out")) is not None:
@@ -562,8 +563,3 @@ def _module_called(callee: Any) -> Any:
         return inner.__self__
     owners = (getattr(part, "__self__", None) for part in mentioned_by(callee)) if is_call else ()
     return next((owner for owner in owners if isinstance(owner, torch.nn.Module)), callee)
-
-
-def _clear(leaves: list[torch.Tensor]) -> None:
-    for leaf in leaves:
-        leaf.grad = None

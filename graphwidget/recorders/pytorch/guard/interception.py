@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
@@ -40,6 +41,9 @@ class Listener(Protocol):
 
     def leave(self, result: Any, *, failed: bool) -> None: ...
 
+    def clear_gradients(self, leaves: list[torch.Tensor]) -> None:
+        """Their gradients are about to be set to None."""
+
     def before_update(self, optimizer: Any, *, nested: bool) -> None:
         """`nested`: inside a module or a backward pass."""
 
@@ -60,6 +64,7 @@ class Interception(TorchFunctionMode):
         self._call_frame: tuple[int, ...] = ()
         self._compiler: tuple[Any, Callable[..., Any]] | None = None
         self._filter: Any = None
+        self._zero_grad = self._in_one_call(torch.optim.Optimizer.zero_grad)
 
     def install(self) -> None:
         self._owner = _process[0], threading.get_ident()
@@ -205,10 +210,28 @@ class Interception(TorchFunctionMode):
         # As the last of the hooks, it may change their table, which a replay does.
         optimizer_hooks._global_optimizer_pre_hooks[self._key] = self._enter_update
         optimizer_hooks._global_optimizer_post_hooks[self._key] = self._leave_update
+        if torch.optim.Optimizer.zero_grad is self._zero_grad.__wrapped__:  # not another's patch
+            torch.optim.Optimizer.zero_grad = self._zero_grad
 
     def _unhook_optimizers(self) -> None:
         optimizer_hooks._global_optimizer_pre_hooks.pop(self._key, None)
         optimizer_hooks._global_optimizer_post_hooks.pop(self._key, None)
+        if torch.optim.Optimizer.zero_grad is self._zero_grad:
+            torch.optim.Optimizer.zero_grad = self._zero_grad.__wrapped__
+
+    def _in_one_call(self, zero_grad: Callable[..., None]) -> Any:
+        """Left to itself, it comes through the mode twice for each weight."""
+
+        @functools.wraps(zero_grad)
+        def wrapper(optimizer: Any, set_to_none: bool = True) -> None:
+            if not set_to_none or self._inside is not None or not self._is_ours():
+                return zero_grad(optimizer, set_to_none)
+            with self.unseen():
+                weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+                self._listener.clear_gradients([one for one in weights if one.grad is not None])
+                return zero_grad(optimizer)
+
+        return wrapper
 
     def _enter_update(self, optimizer: Any, args: Arguments, kwargs: Keywords) -> Any:
         if isinstance(self._inside, torch.optim.Optimizer | None) and self._is_ours():

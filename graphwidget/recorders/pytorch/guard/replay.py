@@ -19,6 +19,7 @@ from graphwidget.recorders.pytorch.guard.probes import Probes, is_finite, is_fre
 from graphwidget.recorders.pytorch.guard.sharding import unreduced_gradients
 from graphwidget.recorders.pytorch.guard.snapshots import (
     SMALL_BYTES,
+    Modes,
     ModuleSettings,
     ModuleTree,
     Original,
@@ -186,6 +187,14 @@ class Replayer:
     def _play(self) -> Any:
         """Runs entries until the tape ends, or the source's call returns."""
         for position, entry in self._remaining:
+            if entry.action is Action.UPDATE:
+                self._show_update(entry.callee, were_finite=entry.arguments)
+                continue
+            if entry.action is Action.CLEAR:
+                self._set_gradients_aside(entry.callee)
+                for leaf in entry.callee:
+                    leaf.grad = None
+                continue
             arguments = unobserved(thaw, entry.arguments, self._resolve)
             for slot in self._expiring.pop(position, ()):
                 slot.value = None
@@ -224,8 +233,6 @@ class Replayer:
     def _run(self, entry: Entry, args: Any, kwargs: Any) -> Any:
         if entry.action is Action.ENTER_SOURCE:
             return self.recorder.call(*args, **kwargs)
-        if entry.action is Action.UPDATE:
-            return self._show_update(entry.callee, *args)
         callee = entry.callee
         if entry.action is Action.MODEL:
             callee, args, kwargs = _without_wrappers(callee, args, kwargs)
@@ -237,13 +244,14 @@ class Replayer:
             self._set_gradients_aside(_leaves_behind(t for _, t in results_of(args[0])))
         elif is_collective(callee):
             return args[0] if self._alone else _finished(callee(*args, **kwargs))
+        assert entry.random is not None and entry.modes is not None
         unobserved(entry.random.restore)
-        with self._modes(entry):
+        with self._modes(entry.modes):
             return _call_from(entry.location)(callee, args, kwargs)
 
     @contextmanager
-    def _modes(self, entry: Entry) -> Iterator[None]:
-        gradients, inference, autocast = entry.modes
+    def _modes(self, modes: Modes) -> Iterator[None]:
+        gradients, inference, autocast = modes
         if autocast != self._casting:  # Calls in one autocast block share its casts of weights.
             self._casting = autocast
             self._autocast.close()
@@ -257,7 +265,7 @@ class Replayer:
             keep_backward_on_this_thread()
             yield
 
-    def _show_update(self, parameters: list[torch.Tensor], were_finite: bool) -> None:
+    def _show_update(self, parameters: list[torch.Tensor], *, were_finite: bool) -> None:
         self._set_gradients_aside(parameters)
         # Bad gradients that were finite in the step had been mended, as through NumPy.
         mended = self._check_gradients(parameters) and were_finite

@@ -36,7 +36,8 @@ class Action(Enum):
     OP = auto()
     MODEL = auto()  # a module, or a compiled function
     BACKWARD = auto()
-    UPDATE = auto()
+    UPDATE = auto()  # its callee is the weights, and its arguments say if their gradients were fine
+    CLEAR = auto()  # its callee is the tensors whose gradients were set to None
     ENTER_SOURCE = auto()  # run.call, where the source is a function
     LEAVE_SOURCE = auto()
 
@@ -46,9 +47,9 @@ class Entry:
     action: Action
     callee: Any
     arguments: Any  # frozen: (args, kwargs)
-    location: str | None
-    modes: Modes
-    random: RandomState
+    location: str | None = None
+    modes: Modes | None = None  # None for an update or a clearing, which depend on neither
+    random: RandomState | None = None
     settings: list[tuple[ModuleTree, ModuleSettings]] = field(default_factory=list)
     results: dict[str, Slot] = field(default_factory=dict)
     refills: list[Original] = field(default_factory=list)  # arguments that NumPy may write into
@@ -104,6 +105,11 @@ class Tape:
             self.copy_shared(entry, None)
         return entry
 
+    def add_clearing(self, leaves: list[torch.Tensor]) -> None:
+        if not self.entries or self.entries[-1].action is not Action.CLEAR:
+            self.entries.append(Entry(Action.CLEAR, [], None))
+        self.entries[-1].callee += leaves
+
     def copy_shared(self, entry: Entry, result: torch.Tensor | None) -> None:
         """A staging buffer holds another batch at each use. A data set is not copied whole."""
         for tensor in self._shared_arguments:
@@ -126,7 +132,7 @@ class Tape:
     def add_function(self, function: Any, args: Any, kwargs: Any, frame: FrameType) -> None:
         """An autograd.Function that is running. Its results are known by their `grad_fn`."""
         entry = self.add(Action.OP, function.apply, (args, kwargs), frame)
-        entry.modes = entry.modes._replace(gradients=True)
+        entry.modes = Modes.now(self.devices)._replace(gradients=True)
         self._functions[torch._C._autograd._get_sequence_nr() - 1] = entry
 
     def add_tree(self, tree: ModuleTree, large: LargeState) -> None:
