@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -23,6 +23,7 @@ class CallGuard:
     """As it stands, for a source that takes and returns NumPy arrays."""
 
     optimizer_seen = False
+    optimizers: Collection[Any] = ()
     can_replay_together = True
 
     def __init__(self, recorder: Recorder) -> None:

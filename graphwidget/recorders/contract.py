@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -48,7 +48,7 @@ class Alarm(NamedTuple):
 
     victim: str  # loss, output or gradient; or spike, for a jump in a curve
     name: str
-    due: bool = True  # False for a gradient that no optimizer has been given yet
+    due: bool = True  # False if it may well be harmless, as a gradient that no optimizer was given
     lasting: bool = False  # weights hold it too, so every later step will show it
 
 
@@ -62,6 +62,7 @@ class Replay(NamedTuple):
 class BrokenWeights(NamedTuple):
     step: int  # whose update left them non-finite
     names: tuple[str, ...]
+    location: str | None  # of the write, if the loop made it and no optimizer
 
 
 class Guard(Protocol):
@@ -69,6 +70,10 @@ class Guard(Protocol):
 
     optimizer_seen: bool
     notes: list[Note]
+
+    @property
+    def optimizers(self) -> Collection[Any]:
+        """Those that it has seen, and that are still alive."""
 
     @property
     def can_replay_together(self) -> bool:
@@ -95,7 +100,7 @@ class Guard(Protocol):
         """Records the step so far by running it again. `alone`: other ranks do not join in."""
 
     def broken_weights(self, before: int | None) -> BrokenWeights | None:
-        """What an update before that step broke, told once."""
+        """What an update before that step broke, or any update if None. It is told once."""
 
     def has_broken_weights(self) -> bool:
         """Whether that has something to tell."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from importlib import import_module
 from types import ModuleType
@@ -124,10 +124,11 @@ def unrecorded_ops() -> AbstractContextManager[Any]:
     return without
 
 
-def spoiled_state(source: Any) -> str | None:
-    """The name of a broken weight or running statistic of a PyTorch source."""
-    name: str | None = import_module(f"{__package__}.pytorch.spoiled_state").spoiled_in(source)
-    return name
+def state_check(source: Any) -> Callable[[Iterable[Any]], str | None]:
+    """Later, given the optimizers, it names what has gone bad in a PyTorch source since now."""
+    check = import_module(f"{__package__}.pytorch.spoiled_state").StateCheck(source)
+    first_spoiled: Callable[[Iterable[Any]], str | None] = check.first_spoiled
+    return first_spoiled
 
 
 def process_count() -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from graphwidget.analysis.nans.wording import update_of
 from graphwidget.analysis.watches.monitor import Monitor
 from graphwidget.recorders.contract import Alarm, BrokenWeights, Guard, Replay
 from graphwidget.recorders.votes import Ballot
@@ -48,7 +49,8 @@ class GuardedSteps:
 
     def ballot(self) -> Ballot:
         alarm, self._replay, self._explained = self.guard.alarm(), None, False
-        self._broken = self.guard.broken_weights(self._number)
+        # What this step has broken waits for the next, unless it may explain a fault.
+        self._broken = self.guard.broken_weights(None if alarm or self.error else self._number)
         if self.guard.optimizer_seen:
             self._monitor.note_optimizer()
         if self._broken is not None and alarm is None:
@@ -132,7 +134,8 @@ class GuardedSteps:
         """Tells a recorded step what the guarded update before it broke."""
         if (broken := self.guard.broken_weights(step.number)) is not None:
             step.facts["broken_weights"] = tuple(broken)
-            if not (step.hits or self._lasting or self._monitor.shows_harm(step)):
+            told = any(hit.watch == "nan" for hit in step.hits)
+            if not (told or self._lasting or self._monitor.shows_harm(step)):
                 _broken_weights_hit(step, step.number, broken)
 
     def last_update_broke(self) -> Hit | None:
@@ -158,7 +161,7 @@ def _broken_weights_hit(step: Step | None, number: int, broken: BrokenWeights) -
 def _broken_sentence(broken: BrokenWeights) -> str:
     first, *others = broken.names
     more = f" and {len(others):,} more weight{'s' * (len(others) > 1)}" if others else ""
-    return f"the update of step {broken.step} left a NaN or an infinity in {first}{more}."
+    return f"{update_of(broken.step, broken.location)} left a NaN or an infinity in {first}{more}."
 
 
 def _unexplained_sentence(alarm: Alarm, replay: Replay) -> str:
@@ -181,5 +184,6 @@ def _hit(step: Step | None, number: int, alarm: Alarm, sentence: str) -> Hit:
     """One that `why` reports by its sentence, having no origin to show. It joins the step."""
     hit = Hit(number, alarm.name, "nan", math.nan, sentence)
     if step is not None:
-        step.hits, step.facts["victim"] = [hit], alarm.victim
+        step.hits = [hit, *(other for other in step.hits if other.watch != "nan")]
+        step.facts["victim"] = alarm.victim
     return hit

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
@@ -76,8 +76,10 @@ class Session:
         self._paused, self._skips = ExitStack(), SkippedUpdates()
         self._loop, self._interrupts = LoopDetector(source), DroppedInterrupts()
         self.may_loop = True  # False for a capture, which has no marks to give
+        self.watches_harm = monitor.watches_harm
         self.halts_on_harm = monitor.halts and monitor.watches_harm
         self._notes: list[Note] = []
+        self._first_spoiled: Callable[[Iterable[Any]], str | None] | None = None
 
     def __enter__(self) -> Run:
         if self.entered:
@@ -96,6 +98,8 @@ class Session:
             self._interrupts.start()
             if guards:
                 self._make_guard()
+            if self._monitor.watches_harm and self._framework == "pytorch":
+                self._first_spoiled = frameworks.state_check(self._source)
             if self.may_loop and self._framework == "pytorch":
                 self._loop.start()
             self._begin()
@@ -123,8 +127,7 @@ class Session:
         try:
             self._leaving = True
             self._end(exception)
-            if exception is None:
-                self._check_last_update()
+            self._check_last_update(halt=exception is None)
         except StopRecording:
             pass
         finally:
@@ -159,8 +162,10 @@ class Session:
                     Note(f"keep={pattern!r} matched no tensor; see run.stats().index.")
                 )
                 warnings.warn(self._notes[-1].text, stacklevel=3)
-        if self._monitor.watches_harm and self._framework == "pytorch" and not quietly:
-            self._note_spoiled_state()
+        if not any(hit.watch == "nan" for hit in self._halting.hits):
+            # A device that has failed fails again, and the first error is the one to show.
+            with suppress(RuntimeError) if quietly else nullcontext():
+                self._note_spoiled_state()
         if self._loop.told and not self._marked:
             self._notes.append(Note(ADVICE))
         if self._halting.other_rank is not None:
@@ -176,9 +181,16 @@ class Session:
 
     def _note_spoiled_state(self) -> None:
         """No step is left to show what the last ones did to the model."""
-        if name := frameworks.spoiled_state(self._source):
+        optimizers = self._guarded.guard.optimizers if self._guarded else ()
+        if self._first_spoiled and (name := self._first_spoiled(optimizers)):
             text = f"When the recording ended, {name} held a NaN or an infinity."
             self._notes.append(Note(text, NoteKind.SPOILED_STATE))
+
+    def note_once(self, note: Note) -> None:
+        """The first of its kind is kept."""
+        if all(other.kind is not note.kind for other in self._notes):
+            self._notes.append(note)
+            self._write_notes()
 
     def _stop_sentence(self) -> str:
         """A diagnosis also follows the value back through earlier steps."""
@@ -382,10 +394,11 @@ class Session:
                 self._log.append_scalars(number, scalars or {"checked": 0.0}, hits)
                 self._run.announce()
 
-    def _check_last_update(self) -> None:
+    def _check_last_update(self, *, halt: bool) -> None:
         if self._guarded and (hit := self._guarded.last_update_broke()) is not None:
             self._add_late_hit(hit)
-            self._halting.halt_alone([hit])
+            if halt:
+                self._halting.halt_alone([hit])
 
     def _add_late_hit(self, hit: Hit) -> None:
         """One that came to light after its step had been stored."""

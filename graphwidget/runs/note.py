@@ -13,7 +13,8 @@ class NoteKind(Enum):
     UNOBSERVED = "unobserved"  # part of the model ran where nothing was recorded or watched
     LOST = "lost"  # steps, ranks or passes of a loop that should be in the run are missing from it
     HIT_ELSEWHERE = "hit_elsewhere"  # a hit on another rank stopped this one
-    SPOILED_STATE = "spoiled_state"  # at the end, a weight or a running statistic was not finite
+    SPOILED_STATE = "spoiled_state"  # at the end, a weight, buffer or optimizer was not finite
+    BAD_EVALUATION = "bad_evaluation"  # a trainer's, which is in no step, had no finite loss
     BODIES_UNRECORDED = "bodies_unrecorded"  # loops or branches have no values inside
     WIDENED = "widened"  # `dtype` was computed in a wider one
     RANDOM = "random"  # the model draws random numbers

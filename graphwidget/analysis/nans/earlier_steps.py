@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from graphwidget.analysis.nans.backtracking import Suspects
 from graphwidget.analysis.nans.evidence import Evidence
 from graphwidget.analysis.nans.harm import Harm, first_harm
+from graphwidget.analysis.nans.wording import OUTSIDE_WEIGHT, update_of
 from graphwidget.graph.draft import Kind
 from graphwidget.runs.step import Step
 
@@ -22,10 +23,12 @@ def follow_back(run: Run, harm: Harm) -> tuple[list[Harm], str]:
         evidence, origin = stages[0].evidence, stages[0].origin
         if origin.source < 0:
             return stages, ""
+        if origin.cause.name == "input" and (update := _unplaced_update(evidence.step)):
+            return stages, f" since {update} broke {OUTSIDE_WEIGHT}"
         if origin.source != origin.tensor or evidence.op(origin.tensor).operands:
             return stages, ", written into it during this step"
         if (update := _breaking_update(evidence, origin.tensor)) is not None:
-            return stages, f" since the update of step {update}"
+            return stages, f" since {update}"
         if not earlier:
             first = min(run.store.scalars().get("checked", ()), default=evidence.step.number)
             began_here = first >= evidence.step.number  # and not with steps that were not recorded
@@ -42,13 +45,19 @@ def follow_back(run: Run, harm: Harm) -> tuple[list[Harm], str]:
             stages.insert(0, stage)
 
 
-def _breaking_update(evidence: Evidence, tensor: int) -> int | None:
-    """The guarded step whose update left this weight non-finite."""
+def _breaking_update(evidence: Evidence, tensor: int) -> str | None:
+    """The guarded update that left this weight non-finite."""
     step = evidence.step
-    number, names = step.facts.get("broken_weights", (None, ()))
+    number, names, location = step.facts.get("broken_weights", (None, (), None))
     node = evidence.node(tensor)
     broken = any(name in step.graph and step.graph.lookup.node(name) == node for name in names)
-    return int(number) if broken else None
+    return update_of(number, location) if broken else None
+
+
+def _unplaced_update(step: Step) -> str | None:
+    """A guarded update that broke a weight such as a soft prompt, which comes in as an input."""
+    number, names, location = step.facts.get("broken_weights", (None, (), None))
+    return update_of(number, location) if OUTSIDE_WEIGHT in names else None
 
 
 def _same_tensor(evidence: Evidence, tensor: int, previous: Step) -> Harm | None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphwidget.analysis.nans.backtracking import Backtrack, Suspects
-from graphwidget.analysis.nans.evidence import Evidence, State
+from graphwidget.analysis.nans.evidence import Bad, Evidence, State
 from graphwidget.analysis.nans.origins import Origin, Standing, gone_wrong
 from graphwidget.graph.draft import Kind
 from graphwidget.graph.hierarchy import ROOT
@@ -204,6 +204,9 @@ def _judge(trace: Backtrack, victim: str, state: State) -> Harm | None:
     chain = trace.chain(state)
     if victim == "read" and any(evidence.size(t) == 0 for t in evidence.op(origin.tensor).operands):
         return None  # a metric over no examples
+    stored = origin.source >= 0 and origin.given and len(chain) == 1
+    if victim == "read" and stored and origin.bad is not Bad.NAN:
+        return None  # the best loss so far starts at infinity
     if origin.standing > Standing.FILLER:
         quiet = Standing.SUSPECT if victim in ("error", "read") else Standing.TOLERATED
         if victim in ("output", "parameter", "error", "read") and origin.standing >= quiet:

@@ -52,8 +52,15 @@ def quiet_sentence(run: Run, recorded: int, guarded: int, warnings: Ledger) -> S
                 f"at step {kept['step']}. It has reached no output, loss or weight in {steps}."
             ]
         )
-    if spoiled := run.notes_of(NoteKind.SPOILED_STATE):
-        return Sentence.of([f"{spoiled[0].text} It had reached no output or loss in {steps}."])
+    spoiled = [note.text for note in run.notes_of(NoteKind.SPOILED_STATE)[:1]]
+    if evaluations := run.notes_of(NoteKind.BAD_EVALUATION):
+        rest = (
+            "Evaluation is not recorded: run it under gw.record to find the origin. "
+            f"No NaN or infinity reached an output or a loss in {steps}."
+        )
+        return Sentence.of([" ".join([evaluations[0].text, *spoiled, rest])])
+    if spoiled:
+        return Sentence.of([f"{spoiled[0]} It had reached no output or loss in {steps}."])
     return Sentence.of([f"No NaN or infinity did harm in {steps}."])
 
 

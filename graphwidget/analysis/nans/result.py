@@ -110,7 +110,8 @@ class Diagnosis(Showable):
             self.phrases = wording.Sentence.of([unexplained.detail])
         else:
             guarded, skipped = unrecorded_steps(run)
-            self.checked = checked_steps + guarded > 0 and not run.gaps
+            unknown = run.gaps or run.notes_of(NoteKind.BAD_EVALUATION)
+            self.checked = checked_steps + guarded > 0 and not unknown
             self.phrases = quiet_sentence(run, checked_steps, guarded, warnings)
             if reason := blind_spot(run, unobserved):
                 self.checked = False

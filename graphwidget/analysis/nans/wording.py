@@ -15,6 +15,8 @@ from graphwidget.graph.source import location_text
 from graphwidget.ops import Family
 from graphwidget.runs.step import Phase
 
+OUTSIDE_WEIGHT = "a weight outside the model"  # what a guard calls one that has no name
+
 
 class Phrase(NamedTuple):
     text: str
@@ -73,6 +75,11 @@ def _listed(items: list[str], noun: str) -> str:
     return f"{noun}{'s' if len(items) > 1 else ''} {', '.join(items[:3])}{more}"
 
 
+def update_of(step: int, location: str | None) -> str:
+    by_hand = f" (by hand, {location_text(location)})" if location else ""
+    return f"the update of step {step}{by_hand}"
+
+
 def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
     evidence, origin, node = harm.evidence, harm.origin, blamed_node(harm)
     link, action = _link(evidence, node), origin.cause.action
@@ -82,7 +89,8 @@ def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
             found = np.flatnonzero(positions.reshape(len(positions), -1).any(axis=1))
             rows = f" in {_listed([str(row) for row in found.tolist()], 'batch row')}"
             rows += " (if axis 0 is the batch)"
-        return ["" if link.text == "input" else "input ", link, f" {action}{rows}"]
+        detail = history if history.endswith(OUTSIDE_WEIGHT) else rows
+        return ["" if link.text == "input" else "input ", link, f" {action}{detail}"]
     if origin.cause.name == "parameter":
         noun = "parameter " if evidence.columns.kind[node] == Kind.PARAMETER else ""
         return [noun, link, f" {action}{history}"]

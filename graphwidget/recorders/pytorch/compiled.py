@@ -12,16 +12,24 @@ from typing import Any
 
 import torch
 
+from graphwidget.recorders.pytorch.patches import SharedSetting
+
 NOTE = (
     "Code compiled with torch.compile ran eagerly while it was recorded, so its results may "
-    "differ from the compiled ones in the last digits."
+    "differ from the compiled ones in the last digits, and its dropout draws other numbers."
+)
+_STANCE = SharedSetting(
+    lambda: torch._dynamo.eval_frame._stance,
+    lambda stance: torch._dynamo.eval_frame._set_stance(stance),
 )
 
 
 def run_eagerly(cleanup: ExitStack) -> None:
     if "torch._dynamo" not in sys.modules:
         return
-    cleanup.callback(torch.compiler.set_stance("force_eager").__exit__, None, None, None)
+    cleanup.callback(_STANCE.remove, cleanup)
+    _STANCE.add(cleanup)
+    torch.compiler.set_stance("force_eager")
     # Our hooks expect the extra call that this warns of.
     warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are global")
     added = warnings.filters[0]

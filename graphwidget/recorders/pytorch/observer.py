@@ -29,6 +29,7 @@ from graphwidget.graph.errors import LimitError
 from graphwidget.recorders.pytorch import containers, silent_reads
 from graphwidget.recorders.pytorch.arrays import is_distributed, is_faking, unobserved
 from graphwidget.recorders.pytorch.calls import Call
+from graphwidget.recorders.pytorch.patches import SharedSetting
 from graphwidget.recorders.pytorch.routine import MISSED
 from graphwidget.recorders.pytorch.schemas import Schema, describe
 from graphwidget.recorders.pytorch.source_lines import enclosing, user_line
@@ -58,10 +59,25 @@ _COMPLETED_NOTE = (
     "An update made weights non-finite, and ran to its end. It can be undone only if weights and "
     "optimizer state fit in max_bytes and are not sharded."
 )
-_MODE_FLAGS = [name for name in vars(_python_dispatch) if name.startswith("_is_in_")]
+_FLAG_NAMES = [name for name in vars(_python_dispatch) if name.startswith("_is_in_")]
+_MODE_FLAGS = SharedSetting(
+    lambda: {name: getattr(_python_dispatch, name) for name in _FLAG_NAMES},
+    vars(_python_dispatch).update,
+)
 _OPTIMIZER = Phase.OPTIMIZER
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_modes = torch._C._len_torch_function_stack
+
+
+class _ThreadSettings(threading.local):
+    def __init__(self) -> None:
+        self.multithreading = SharedSetting(
+            torch._C._is_multithreading_enabled,
+            partial(unobserved, torch._C._set_multithreading_enabled),
+        )
+
+
+_THIS_THREAD = _ThreadSettings()
 
 
 class Observer(TorchDispatchMode):
@@ -83,8 +99,7 @@ class Observer(TorchDispatchMode):
         self._root, self._before_update, self._note = root, before_update, note
         self._thread = threading.get_ident()
         self._lock = threading.RLock()  # a collective's callbacks run on its own threads
-        self._multithreading = torch._C._is_multithreading_enabled()
-        self._mode_flags = {name: getattr(_python_dispatch, name) for name in _MODE_FLAGS}
+        self._multithreading = _THIS_THREAD.multithreading
         self._saw_distributed = False
 
     def install(self) -> None:
@@ -93,7 +108,9 @@ class Observer(TorchDispatchMode):
         module_hooks.register_module_forward_hook(self._leave_module, always_call=True)
         optimizer_hooks.register_optimizer_step_pre_hook(self._enter_update)
         optimizer_hooks.register_optimizer_step_post_hook(self._leave_update)
+        self._multithreading.add(self)
         keep_backward_on_this_thread()
+        _MODE_FLAGS.add(self)
         self.__enter__()
 
     def uninstall(self) -> None:
@@ -104,7 +121,7 @@ class Observer(TorchDispatchMode):
                     module_hooks._global_forward_hooks_always_called.pop(key, None)
                     del hooks[key]
         silent_reads.stop(self._note_silent_read)
-        unobserved(torch._C._set_multithreading_enabled, self._multithreading)
+        self._multithreading.remove(self)
         stack = _get_current_dispatch_mode_stack()
         if self in stack:
             # The user's own modes may have been entered after ours, and still be open.
@@ -113,8 +130,10 @@ class Observer(TorchDispatchMode):
             for mode in reversed(above):
                 _push_mode(mode)
         # PyTorch's own `__exit__` cannot be repeated once Ctrl-C has cut it short.
-        vars(_python_dispatch).update(self._mode_flags)
-        with self:  # Leaving hands the flags to PyTorch's C++ side.
+        _MODE_FLAGS.remove(self, then=self._hand_flags_on)
+
+    def _hand_flags_on(self) -> None:
+        with self:  # Leaving gives them to PyTorch's C++ side.
             pass
 
     def _here(self) -> StepBuilder | None:

@@ -5,37 +5,36 @@ A function mode would see them too, but would take attention layers off their fu
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+
+from graphwidget.recorders.pytorch.patches import SharedPatch
 
 METHODS = ("tolist", "__dlpack__")
 
 Listener = Callable[[torch.Tensor], None]
 
 
-def start(listener: Listener) -> None:
-    for name in METHODS:
-        if not hasattr(method := getattr(torch.Tensor, name), "listener"):
-            setattr(torch.Tensor, name, _telling(listener, method))
-
-
-def _telling(listener: Listener, method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
+def _telling(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     def read(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        listener(tensor)
+        for listener in _PATCHES[name].users:
+            listener(tensor)
         return method(tensor, *args, **kwargs)
 
-    vars(read)["listener"] = listener
     return read
 
 
+_PATCHES = {name: SharedPatch[Listener](name, partial(_telling, name)) for name in METHODS}
+
+
+def start(listener: Listener) -> None:
+    for patch in _PATCHES.values():
+        patch.add(listener, torch.Tensor)
+
+
 def stop(listener: Listener) -> None:
-    for name in METHODS:
-        if getattr(read := getattr(torch.Tensor, name), "listener", None) == listener:
-            if read.__wrapped__ is getattr(torch._C.TensorBase, name, None):
-                delattr(torch.Tensor, name)
-            else:
-                setattr(torch.Tensor, name, read.__wrapped__)
+    for patch in _PATCHES.values():
+        patch.remove(listener)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 
 from graphwidget.recorders.pytorch.arrays import readable, unobserved
-from graphwidget.recorders.pytorch.guard.probes import floats_of, is_finite
+from graphwidget.recorders.pytorch.guard.probes import floats_of, infinite_ends, is_finite
 from graphwidget.recorders.pytorch.recorder import module_behind
 
 _RUNNING_STATISTICS = ("running_mean", "running_var")
@@ -21,23 +22,58 @@ def infinities_in(tensor: torch.Tensor) -> float:
     return math.nan if elements.isnan().any() else int(elements.isinf().count_nonzero())
 
 
+def _data_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    return None if torch.nn.parameter.is_lazy(tensor) else unobserved(readable, tensor)
+
+
+def _is_spoiled(tensor: torch.Tensor, *, may_mask: bool) -> bool:
+    if (data := _data_of(tensor)) is None or not (found := unobserved(infinities_in, data)):
+        return False
+    return not (may_mask and found > 0 and unobserved(infinite_ends, data) == [-math.inf])
+
+
+def _state_of(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        yield name.replace("_orig_mod.", ""), tensor
+
+
+def _is_learnt(name: str, tensor: torch.Tensor) -> bool:
+    """Other tensors may hold masks, an observer's bounds, or memory that nothing has written."""
+    return tensor.requires_grad or name.endswith(_RUNNING_STATISTICS)
+
+
 def non_finite_state(model: torch.nn.Module) -> Iterator[tuple[str, float]]:
-    """Trained weights and running statistics, with their infinities.
-
-    Other tensors hold masks, an observer's bounds, or memory that nothing has written yet.
-    """
-    trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
-    running = [(name, b) for name, b in model.named_buffers() if name.endswith(_RUNNING_STATISTICS)]
-    for name, tensor in (*trained, *running):
-        data = None if torch.nn.parameter.is_lazy(tensor) else unobserved(readable, tensor)
+    """Trained weights and running statistics, with their infinities."""
+    for name, tensor in _state_of(model):
+        data = _data_of(tensor) if _is_learnt(name, tensor) else None
         if data is not None and (infinities := unobserved(infinities_in, data)):
-            yield name.replace("_orig_mod.", ""), infinities
+            yield name, infinities
 
 
-def spoiled_in(source: object) -> str | None:
-    """The first that cannot be meant: a trained mask may hold -inf."""
-    model = module_behind(source)
-    for name, infinities in () if model is None else non_finite_state(model):
-        if math.isnan(infinities) or name.endswith(_RUNNING_STATISTICS):
-            return name
-    return None
+class StateCheck:
+    """Compares the state at the end of a recording with that at its start."""
+
+    def __init__(self, source: object) -> None:
+        self._model = module_behind(source)
+        self._sound = {
+            name
+            for name, tensor in self._state()
+            if not (tensor.requires_grad or _is_spoiled(tensor, may_mask=True))
+        }
+
+    def _state(self) -> Iterable[tuple[str, torch.Tensor]]:
+        return () if self._model is None else _state_of(self._model)
+
+    def first_spoiled(self, optimizers: Iterable[Any]) -> str | None:
+        """Its name. A mask's -inf may appear at any time."""
+        for name, tensor in self._state():
+            if (_is_learnt(name, tensor) or name in self._sound) and _is_spoiled(
+                tensor, may_mask=not name.endswith(_RUNNING_STATISTICS)
+            ):
+                return name
+        for optimizer in optimizers:
+            for state in optimizer.state.values():
+                for key, value in state.items() if isinstance(state, dict) else ():
+                    if isinstance(value, torch.Tensor) and _is_spoiled(value, may_mask=True):
+                        return f"the {key} of {type(optimizer).__name__}"
+        return None

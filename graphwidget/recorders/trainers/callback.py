@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.recorders.halting import StopRecording
 from graphwidget.recorders.recording import record
 from graphwidget.recorders.session import Session
+from graphwidget.runs.note import Note, NoteKind
 from graphwidget.runs.run import Run
 
 if TYPE_CHECKING:
@@ -57,8 +59,17 @@ class RecordingCallback:
 
             self._gate = CheckpointGate(model, session)
 
-    def _may_save(self) -> bool:
-        return self._gate is None or self._gate.allows()
+    def _may_save(self, *, failed: bool = False) -> bool:
+        return self._gate is None or self._gate.allows(failed=failed)
+
+    def _note_evaluation(self, metrics: Mapping[str, float], updates: int) -> None:
+        """It is in no step. It stops nothing, since a batch may only have had no labels."""
+        if self._session is None or not self._session.watches_harm:
+            return
+        for name, value in metrics.items():
+            if "loss" in name.lower() and not math.isfinite(value):
+                text = f"The evaluation before step {updates} gave {name} = {value}."
+                self._session.note_once(Note(text, NoteKind.BAD_EVALUATION))
 
     def _save_unless_broken(self, save: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if self._may_save():

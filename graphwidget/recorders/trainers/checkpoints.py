@@ -23,13 +23,10 @@ class CheckpointGate:
         self._votes = open_votes(needed=True)
         self._votes.begin_step()
 
-    def _broken(self) -> str | None:
-        found = non_finite_state(self._model) if self._session.is_halting else ()
-        return next((name for name, n in found if not n <= self._meant.get(name, 0)), None)
-
-    def allows(self) -> bool:
+    def allows(self, *, failed: bool = False) -> bool:
         """Saving is a collective, so it is left out only if all ranks know of that."""
-        broken = self._broken()
+        found = non_finite_state(self._model) if failed or self._session.is_halting else ()
+        broken = next((name for name, n in found if not n <= self._meant.get(name, 0)), None)
         said, everyone = self._votes.cast(Ballot(alarm=broken is not None))
         if not (said.alarm and everyone):
             return True

@@ -51,6 +51,11 @@ class LightningCallback(RecordingCallback, *_BASES):  # type: ignore[misc]
         elif self._session is not None:  # Loading and validation may precede the next batch.
             self._session.pause()
 
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        metrics = trainer.callback_metrics.items() if self._session is not None else ()
+        numbers = {name: float(value) for name, value in metrics if value.numel() == 1}
+        self._note_evaluation(numbers, trainer.global_step)
+
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self._close()  # A last checkpoint is saved after this.
 
@@ -59,7 +64,8 @@ class LightningCallback(RecordingCallback, *_BASES):  # type: ignore[misc]
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         # Only a hit is raised on all ranks, as their vote needs.
-        if isinstance(exception, WatchpointHit) and not self._may_save():
+        on_all = isinstance(exception, WatchpointHit) or trainer.world_size == 1
+        if on_all and not self._may_save(failed=True):
             for saver in trainer.checkpoint_callbacks:  # They are told after us, and last.
                 _skip_once(saver, "on_exception")
         self._finish(exception)

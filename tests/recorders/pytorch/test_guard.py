@@ -4,7 +4,6 @@ import copy
 import math
 import random
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 
 import numpy as np
 import pytest
@@ -169,68 +168,6 @@ def test_a_trained_mask_may_hold_an_infinity():
     assert run.why().sentence.endswith("did harm in the recorded step and 4 guarded steps.")
 
 
-def train_with_an_unused_class(every, edit, *, softmax):
-    """`edit` is resumed in step 3: at its start, before its update, and at its end."""
-    model = nn.Sequential(nn.Linear(4, 3), nn.Softmax(-1) if softmax else nn.Identity())
-    optimizer, bias = torch.optim.SGD(model.parameters(), 0.01), model[0].bias
-    with gw.record(model, watch="nan", every=every) as run:
-        for step, x in enumerate(run.steps(batches(8))):
-            later = edit(bias, optimizer) if step == 3 else iter(())
-            next(later, None)
-            model(x)[:, :2].square().mean().backward()
-            next(later, None)
-            optimizer.step()
-            optimizer.zero_grad()
-            next(later, None)
-    return run.why()
-
-
-def masks_first(bias, optimizer):
-    with torch.no_grad():
-        bias[2] = -math.inf
-    yield
-
-
-def masks_last(bias, optimizer):
-    yield from (None, None)
-    bias.data[2:].fill_(-math.inf)
-
-
-def adds_a_mask(bias, optimizer):
-    bias.data.add_(torch.tensor([0, 0, -math.inf]))
-    yield
-
-
-def overflows(bias, optimizer):
-    yield
-    optimizer.zero_grad(set_to_none=False)
-    bias.grad[2], optimizer.param_groups[0]["lr"] = 1e18, 1e21
-    yield
-    optimizer.param_groups[0]["lr"] = 0.01
-
-
-def overflows_and_masks(bias, optimizer):
-    yield from overflows(bias, optimizer)
-    bias.data[2] = -math.inf
-
-
-@pytest.mark.parametrize("every", [1, 3, 100])
-@pytest.mark.parametrize(
-    ("edit", "softmax"), [*product([masks_first, masks_last], [False, True]), (adds_a_mask, False)]
-)
-def test_a_weight_may_be_masked_in_the_middle_of_training(every, softmax, edit):
-    why = train_with_an_unused_class(every, edit, softmax=softmax)
-    assert why.checked and not why.found
-
-
-@pytest.mark.parametrize("every", [1, 4, 100])
-@pytest.mark.parametrize("softmax", [False, True], ids=["in the output", "hidden"])
-@pytest.mark.parametrize("edit", [overflows, overflows_and_masks])
-def test_an_infinity_that_an_update_made_does_not_pass_for_a_mask(every, softmax, edit):
-    why = train_with_an_unused_class(every, edit, softmax=softmax)
-    assert why.found and "step 3" in why.sentence.lower() and "bias" in why.sentence
-
-
 CHANGES = {
     "new head": lambda model: setattr(model, "head", nn.Linear(4, 2)),
     "assigned": lambda model: model.load_state_dict(copy.deepcopy(model).state_dict(), assign=True),
@@ -335,6 +272,52 @@ def test_a_check_that_raises_over_a_nan_is_explained():
             torch.distributions.Normal(model(x), 1.0, validate_args=True).mean.sum().backward()
     assert (run.why().step, run.why().cause) == (2, "input")
     assert nothing_is_installed()
+
+
+@pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.parametrize("use", ["kept", "added", "tested", "read early"])
+def test_a_nan_in_a_number_beside_the_loss_is_traced(every, use):
+    model, total, kept = Net(), torch.zeros(()), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with gw.record(model, watch="nan", every=every) as run:
+        for step, x in enumerate(run.steps(batches())):
+            if use != "read early":
+                train(model, optimizer, x)
+            with torch.no_grad():
+                score = model(x).mean() + torch.full((2,), 2.5 - step).sqrt().sum()
+            {"kept": kept.append, "added": total.add_, "tested": lambda s: bool(s < 1)}.get(
+                use, float
+            )(score)
+            if use == "read early":
+                train(model, optimizer, x)
+    assert (step, run.why().step, run.why().op) == (3, 3, "sqrt")
+    assert total.isnan() == (use == "added")
+
+
+@pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.parametrize("read", [float, lambda tensor: tensor])
+def test_the_best_loss_so_far_may_start_at_infinity(every, read):
+    model, best = Net(), torch.tensor(math.inf)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with gw.record(model, watch="nan", every=every) as run:
+        for step, x in enumerate(run.steps(batches())):
+            train(model, optimizer, x)
+            if step > 2 and read(loss := model(x).detach().mean()) < read(best):
+                best = loss
+    assert best.isfinite() and run.why().checked and not run.why().found
+
+
+def test_recordings_that_overlap_leave_nothing_installed():
+    torch.compile(torch.neg, backend="eager")
+    frames = torch._dynamo.eval_frame
+    seam, models = frames.set_skip_guard_eval_unsafe, [Net(), Net()]
+    optimizers = [torch.optim.SGD(model.parameters(), 0.01) for model in models]
+    with guard(models[0]) as first, guard(models[1]) as second:
+        for x, _ in zip(first.steps(batches()), second.steps(range(9)), strict=False):
+            for model, optimizer in zip(models, optimizers, strict=True):
+                train(model, optimizer, x)
+    assert nothing_is_installed() and frames.set_skip_guard_eval_unsafe is seam
+    assert frames._stance.stance == "default" and torch._C._is_multithreading_enabled()
 
 
 @pytest.mark.parametrize("clearer", ["model", "optimizer"])

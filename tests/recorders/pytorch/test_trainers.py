@@ -129,7 +129,7 @@ class Lightning(Harness):
                 return self.net(**batch)["loss"]
 
             def validation_step(self, batch):
-                self.net(**batch)
+                self.log("eval_loss", self.net(**batch)["loss"])
 
             def configure_optimizers(self):
                 return torch.optim.AdamW(self.parameters(), 0.01)
@@ -196,6 +196,30 @@ def test_steps_have_the_trainers_numbers_and_training_is_unchanged(trainer, ever
     assert all(
         run.graph_at(n).columns.names == run.graph_at(4).columns.names for n in run.step_numbers[1:]
     )
+
+
+@pytest.mark.parametrize("bad", [None, 0])
+def test_a_nan_in_evaluation_stops_nothing_but_is_no_all_clear(trainer, bad, tmp_path):
+    callback = trainer.Callback(watch="nan", every=100, path=tmp_path / "run")
+    trainer.fit([callback], Examples(24), held_out=Examples(2, bad))
+    why = gw.load_run(tmp_path / "run").why()
+    assert not (why.found or trainer.was_told_to_stop())
+    assert why.checked == (bad is None) == ("eval_loss = nan" not in why.sentence)
+
+
+def test_lightning_saves_no_broken_model_when_an_op_raises_over_it(tmp_path):
+    class Checking(Fragile):
+        def forward(self, x, labels):
+            result = super().forward(x, labels)
+            if self.training:
+                torch.distributions.Categorical(logits=result["logits"], validate_args=True)
+            return result
+
+    trainer = Lightning(tmp_path)
+    callbacks = [trainer.Callback(watch="nan", every=100), trainer.another_way_of_saving()[1]]
+    with pytest.raises(ValueError, match="logits"):
+        trainer.fit(callbacks, Examples(40), steps=9, model=Checking(trainer, at=5), keep=1)
+    assert trainer.has_only_good_checkpoints()
 
 
 @pytest.mark.parametrize("every", [1, 100])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -69,6 +69,15 @@ def _rebuilt(kind: Any, keys: list[Any], names: list[str], parts: list[Any]) -> 
     if names:
         vars(made).update(zip(names, parts[len(keys) :], strict=True))
     return made
+
+
+def parts_of(frozen: Any) -> Iterator[Any]:
+    """Its numbers, tensors and stand-ins, in order."""
+    if isinstance(frozen, _Frozen | list):
+        for part in frozen if isinstance(frozen, list) else frozen.parts:
+            yield from parts_of(part)
+    else:
+        yield frozen
 
 
 def thaw(frozen: Any, resolve: Callable[[Slot | GradientOf], torch.Tensor]) -> Any:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 from types import FrameType, MethodWrapperType
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch.amp import grad_scaler
+from torch.nn.parameter import is_lazy
 from torch.nn.utils import clip_grad
 
+from graphwidget.analysis.nans.wording import OUTSIDE_WEIGHT
 from graphwidget.recorders.contract import Alarm, BrokenWeights, Plan, Replay
 from graphwidget.recorders.frameworks import mentioned_by
 from graphwidget.recorders.pytorch import silent_reads
@@ -34,9 +37,10 @@ from graphwidget.recorders.pytorch.guard.snapshots import (
     ModuleTree,
     version_of,
 )
-from graphwidget.recorders.pytorch.guard.tape import Action, Entry, Tape, memory_of, results_of
-from graphwidget.recorders.pytorch.guard.weights import UpdatedWeights, fills_with_infinity
+from graphwidget.recorders.pytorch.guard.tape import Action, Entry, Tape, is_weight, results_of
+from graphwidget.recorders.pytorch.guard.weights import WeightCheck, Write
 from graphwidget.recorders.pytorch.recorder import module_behind
+from graphwidget.recorders.pytorch.source_lines import user_line
 from graphwidget.recorders.pytorch.wrappers import unwrap
 from graphwidget.recorders.tolerance import Tolerance
 from graphwidget.runs.note import Note
@@ -44,6 +48,7 @@ from graphwidget.runs.training_facts import SKIPPED
 
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 _SET_GRADIENT = torch.Tensor.grad.__set__
+_KEEP_VALUES = (_SET_GRADIENT, torch.Tensor.requires_grad_, torch.Tensor.requires_grad.__set__)
 _APPLY = torch.autograd.Function.apply.__func__.__code__
 _KEEP_FINITE = (grad_scaler.__file__, clip_grad.__file__)
 _IN_PLACE = frozenset(
@@ -54,7 +59,8 @@ _IN_PLACE = frozenset(
 _WITH_EFFECT = ("item", "__bool__", "__float__", "register_hook")
 _TO_PYTHON = ("tolist", "numpy", "__array__", "__dlpack__")
 _COPIES_OUT = (*_TO_PYTHON, "__repr__", "__format__")
-_LAST_PART, _SCALARS = "last part", "scalars"
+_LAST_PART = "last part"
+_COMPUTED, _READ = _SCALARS = "computed", "read"  # places of single numbers
 
 
 class TorchGuard:
@@ -68,7 +74,9 @@ class TorchGuard:
         self.notes: list[Note] = []
         self._tolerance = Tolerance(self.notes)
         self._tolerated: set[Sighting] = set()
-        self._weights = UpdatedWeights()
+        self._weights = WeightCheck()
+        self._broken: list[BrokenWeights] = []
+        self._optimizers: WeakSet[Any] = WeakSet()
         self._number = -1
         self.optimizer_seen = False
         self._reset()
@@ -90,12 +98,16 @@ class TorchGuard:
         self._parts: set[int] = set()  # the root's modules, by the id of their fields
         self._skipped: bool | None = None  # None until the step has tried to update
         self._calls = self._backwards = self._updates = self._passes_at_call = 0
-        self._applied = self._by_hand = self._ended = self._saw_model = self._root_ran = False
+        self._applied = self._by_hand = self._saw_model = self._root_ran = False
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return list(self._optimizers)
 
     def begin_step(self, number: int) -> None:
         if number != self._number + 1:  # A recorded step lay between: look at the model afresh.
             self._trees = {}
-            self._weights.accept([])
+            self._weights.forget()
         self._number = number
         self._interception.install()
 
@@ -104,16 +116,24 @@ class TorchGuard:
 
     def end_step(self) -> None:
         self._interception.uninstall()
-        self._ended, self._applied, self._applying = True, False, None
+        self._applied, self._applying = False, None
         leaves = self._tape.all_leaves()
         if self._gradients.pending:
             bad = self._gradients.check(leaves, leaves)
             self._bad_gradients = [] if self._gradients.unscaled else bad
             if not (self._gradients.finite or self._bad_gradients or self._by_hand):
                 self._skipped = True
-        if self._by_hand:
-            weights = [leaf for leaf in leaves if leaf.requires_grad and not is_freed(leaf)]
-            self._weights.after_update(self._number, weights)
+        self._judge_writes()
+
+    def _judge_writes(self) -> None:
+        """A loop that updates by hand may also write in ways that are not seen."""
+        leaves = self._tape.all_leaves() if self._by_hand else ()
+        self._judge([leaf for leaf in leaves if leaf.requires_grad and not is_freed(leaf)])
+
+    def _judge(self, updated: list[torch.Tensor]) -> None:
+        if (broken := self._weights.judge(updated)) is not None:
+            names = tuple(self._names_of(broken.weights))
+            self._broken.append(BrokenWeights(self._number, names, broken.location))
 
     def scalars(self) -> dict[str, float]:
         return self._gradients.scalars()
@@ -172,23 +192,17 @@ class TorchGuard:
         if func in _BACKWARD:
             return self._backward(func, args, kwargs, frame)
         written = _written(func, name, args, kwargs)
-        run = func
-        if fills_with_infinity(name, (*args, *kwargs.values())):
-            weight = self._weight_behind(written[0])
-            run = func if weight is None else partial(self._weights.mask, weight, func)
-        if written and not self._may_repeat(func, written, frame):
-            return run(*args, **kwargs)
+        if written and not self._may_repeat(func, written, (args, kwargs), frame):
+            return func(*args, **kwargs)
         tape = self._tape
         entry = tape.add(Action.OP, func, (args, kwargs), frame)
         entry.failed = True
-        result = run(*args, **kwargs)
+        result = func(*args, **kwargs)
         entry.failed = False
         results = results_of(result)
         read = name in _COPIES_OUT and args[0].numel() == 1 and args[0].is_floating_point()
         looked = self._backwards and name in _TO_PYTHON  # perhaps to skip the update
-        if (
-            name in silent_reads.METHODS
-        ):  # A replay's recorder sees it only if it is looked up then.
+        if name in silent_reads.METHODS:  # A replay's recorder sees it only if looked up then.
             entry.callee = partial(_call_method, name)
         if not (results or written or read or looked or name in _WITH_EFFECT) or (
             name == "register_hook" and args[0].is_leaf  # It is still there.
@@ -205,17 +219,21 @@ class TorchGuard:
             self._gradients.edit()
         if frame.f_code is grad_scaler.GradScaler.scale.__code__ and name == "mul":
             self._scaled, self._gradients.scale = (id(result), args[0].detach()), args[1].clone()
-        elif not self._backwards and len(results) == 1 and not results[0][1].dim():
+        elif (
+            len(results) == 1
+            and _is_number(result)
+            and frame.f_code.co_filename not in _KEEP_FINITE
+        ):
             self._probe(entry, partial(_probe_scalar, entry.location), result)
         if len(tape.entries) > 10_000:
             self._shorten()
         return result
 
-    def _weight_behind(self, tensor: torch.Tensor) -> torch.Tensor | None:
-        weights, memory = self._tape.all_leaves(), memory_of(tensor)
-        if self._root is not None:  # It may not have run yet.
-            weights += self._tree_of(self._root).parameters
-        return next((weight for weight in weights if memory_of(weight) == memory), None)
+    def _note_write(self, owners: Iterable[torch.Tensor], arguments: Any, frame: FrameType) -> None:
+        if weights := [one for one in owners if is_weight(one) and not is_lazy(one)]:
+            write = Write(user_line(frame), self._tape.provenance(arguments))
+            for weight in weights:
+                self._weights.before_write(weight, write)
 
     def _is_hidden(self, frame: FrameType) -> bool:
         """Inside an autograd.Function, which is taped whole, or inside a torch.func transform."""
@@ -243,7 +261,9 @@ class TorchGuard:
         if self._backwards:
             self._tape.add_clearing(leaves)
 
-    def _may_repeat(self, func: Any, written: list[torch.Tensor], frame: FrameType) -> bool:
+    def _may_repeat(
+        self, func: Any, written: list[torch.Tensor], arguments: Any, frame: FrameType
+    ) -> bool:
         """Prepares for a write. One that a replay could not take back is left off the tape."""
         tape, gradients = self._tape, self._gradients
         if func == _SET_GRADIENT:
@@ -264,12 +284,16 @@ class TorchGuard:
             gradients.edit()
         if not given:
             return True
-        if self._backwards and any(owner.requires_grad for _, owner in given):
+        by_hand = self._backwards and any(owner.requires_grad for _, owner in given)
+        if by_hand:
             if gradients.pending:
                 self._check_update(tape.all_leaves())
             self._by_hand = True
-            return False
-        if self._updates or type(func) is MethodWrapperType:
+        if func not in _KEEP_VALUES:
+            self._note_write((owner for _, owner in given), arguments, frame)
+        # After an update, running totals are worth a copy, and an average of the weights is not.
+        late = self._updates and any(is_weight(owner) or t.numel() > 1 for t, owner in given)
+        if by_hand or late or type(func) is MethodWrapperType:
             return False
         if all(tape.copy(tensor) for tensor, _ in given):
             return True
@@ -283,7 +307,6 @@ class TorchGuard:
             tape.had_gradient = [leaf for leaf in tape.all_leaves() if leaf.grad is not None]
         self._backwards += 1
         self._saw_model, self._applying = True, None
-        self._probes.drop(_SCALARS)
         for _, loss in results_of(args[0]):
             if self._scaled is not None and self._scaled[0] == id(loss):
                 loss = self._scaled[1]
@@ -356,7 +379,7 @@ class TorchGuard:
         elif not self._root_ran and (self._root is None or self._is_part(module)):
             self._saw_model = True
             probe = partial(_probe_outputs, _LAST_PART)
-        elif not self._backwards and isinstance(result, torch.Tensor) and not result.dim():
+        elif _is_number(result):
             probe = partial(_probe_scalar, entry.location)
         else:
             return
@@ -393,14 +416,16 @@ class TorchGuard:
 
     def before_update(self, optimizer: Any, *, nested: bool) -> None:
         self.optimizer_seen = True
+        self._optimizers.add(optimizer)
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
         if nested:
             self._tape.obstacle = "an optimizer updates weights in the middle of it"
+            self._weights.count(parameters)
             self._by_hand = True
             return
         if self._gradients.learning_rate is None:
             rate = optimizer.param_groups[0].get("lr")  # a scheduler writes into a tensor's memory
             self._gradients.learning_rate = rate.clone() if torch.is_tensor(rate) else rate
-        parameters = [p for group in optimizer.param_groups for p in group["params"]]
         self._updating = [parameter for parameter in parameters if parameter.grad is not None]
         self._tape.leaves.update((id(parameter), parameter) for parameter in self._updating)
         # A fused optimizer is called even when a GradScaler has found an infinity.
@@ -419,27 +444,31 @@ class TorchGuard:
         self._saw_model |= bool(used)
         self._bad_gradients = self._gradients.check(tape.all_leaves(), used)
         self._applied = True
-        self._weights.before_update([weight for weight in used if weight.requires_grad])
-        (self._kept or tape).entries.append(Entry(Action.UPDATE, used, not self._bad_gradients))
+        self._judge_writes()
+        self._weights.count([weight for weight in used if weight.requires_grad])
+        (self._kept or tape).entries.append(
+            Entry(Action.UPDATE, leaves=used, finite=not self._bad_gradients)
+        )
         self._before_update()
         self._updates += 1
         self._skipped = False
 
     def after_update(self, optimizer: Any) -> None:
         self._closures.end()
-        self._weights.after_update(self._number, self._updating)
+        self._judge(self._updating)
 
     def broken_weights(self, before: int | None) -> BrokenWeights | None:
-        broken = self._weights.take_broken(before)
-        return broken and BrokenWeights(broken[0], tuple(self._names_of(broken[1])))
+        due = [one for one in self._broken if before is None or one.step < before]
+        del self._broken[: len(due)]
+        return due[0] if due else None
 
     def has_broken_weights(self) -> bool:
-        return self._weights.any_broken()
+        return bool(self._broken)
 
     def _names_of(self, weights: list[torch.Tensor]) -> list[str]:
         roots = [tree.root for tree in self._trees.values()] if self._root is None else [self._root]
         names = {id(p): name for root in roots for name, p in root.named_parameters()}
-        return [names.get(id(w), "parameter").replace("_orig_mod.", "") for w in weights]
+        return [names.get(id(w), OUTSIDE_WEIGHT).replace("_orig_mod.", "") for w in weights]
 
     def _sightings(self) -> list[Sighting]:
         return [one for one in self._probes.sightings() if not self._is_tolerated(one)]
@@ -452,28 +481,31 @@ class TorchGuard:
 
     def alarm(self) -> Alarm | None:
         found = [one for one in self._sightings() if one not in self._reported]
-        if not self._ended:  # Any of these may yet prove to be no loss and no result.
-            found = [one for one in found if one.place != _SCALARS]
         self._reported.update(found)
         bad, self._bad_gradients = self._bad_gradients, []
         if bad:
-            found.append(Sighting("gradient", f"{self._names_of(bad)[0]}.grad", None, "nan"))
+            found.append(Sighting("gradient", _gradient_name(self._names_of(bad)[0]), None, "nan"))
         self._alarming = found
         if not found:
             return None
-        first = min(found, key=lambda one: ("loss", "output", "gradient").index(one.victim))
+        order = ("loss", "output", "gradient")
+        first = min(found, key=lambda one: (one.place in _SCALARS, order.index(one.victim)))
         harmful = (
             first.victim != "gradient"
             or self._applied
             or not (self.optimizer_seen or self._gradients.scale is not None)
         )
+        if first.place == _COMPUTED and first.value != "nan" and self._backwards:
+            harmful = False  # unless a replay shows it: this may be a mask's, or a first best loss
         weights_bad = any(map(self._weights.is_broken, self._tape.all_leaves()))
         return Alarm(first.victim, first.name, harmful, weights_bad)
 
     def tolerate(self) -> None:
-        self._weights.accept([leaf for leaf in self._tape.all_leaves() if leaf.requires_grad])
+        self._judge_writes()
+        self._weights.forget()  # The replay has found no harm in what they hold now.
+        self._weights.count([leaf for leaf in self._tape.all_leaves() if leaf.requires_grad])
         for one in self._alarming:
-            if one.place == _SCALARS:
+            if one.place in _SCALARS:
                 self._tolerated.add(one)
             elif one.victim == "output" and one.value != "nan":
                 self._tolerated.add(one)
@@ -515,6 +547,10 @@ class TorchGuard:
         return Replay(step, reproduced, flaw, tuple(replayer.recorder.notes))
 
 
+def _gradient_name(weight: str) -> str:
+    return f"the gradient of {weight}" if weight == OUTSIDE_WEIGHT else f"{weight}.grad"
+
+
 def _probe_outputs(place: Hashable, probes: Probes, result: Any, *_: Any) -> None:
     """If the model itself never runs, the last of its parts to run stands in for it."""
     probes.drop(_LAST_PART)
@@ -527,15 +563,20 @@ def _probe_losses(place: Hashable, probes: Probes, result: Any, args: Any, kwarg
         probes.add("loss", "loss", place, loss)
 
 
+def _is_number(result: Any) -> bool:
+    return isinstance(result, torch.Tensor) and not result.is_nested and result.numel() == 1
+
+
 def _probe_scalar(location: str | None, probes: Probes, result: Any, *call: Any) -> None:
-    """In a step without a backward pass, any single number may be the loss."""
+    """Any single number may be a loss or a metric. A replay tells whether it does harm."""
     for _, tensor in results_of(result):
-        probes.add("loss", f"the number computed at {location}", _SCALARS, tensor)
+        probes.add("loss", f"the number computed at {location}", _COMPUTED, tensor)
 
 
 def _probe_argument(location: str | None, probes: Probes, result: Any, args: Any, _: Any) -> None:
     """Python has read it, as it reads a validation loss."""
-    _probe_scalar(location, probes, args[0])
+    for _, tensor in results_of(args[0]):
+        probes.add("loss", f"the number read at {location}", _READ, tensor)
 
 
 def _call_method(name: str, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any, Protocol
 
@@ -20,12 +19,11 @@ from torch.utils._device import DeviceContext
 from torch.utils.hooks import RemovableHandle
 
 from graphwidget.graph.errors import MissingDependencyError
+from graphwidget.recorders.pytorch.patches import SharedPatch
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
-# The wrapper that torch.compile returns calls this just before and after the compiled code.
-_COMPILER_SEAM = "set_skip_guard_eval_unsafe"
 _HOOK_WARNING = r"Using `torch\.compile\(module\)` when there are global"
 _process = [os.getpid()]  # Asking is a system call, and an optimizer's loops come by very often.
 if hasattr(os, "register_at_fork"):
@@ -62,15 +60,12 @@ class Interception(TorchFunctionMode):
         self._mode_removed = False
         self._exit_hooks: tuple[dict[int, Any], ...] = ()
         self._call_frame: tuple[int, ...] = ()
-        self._compiler: tuple[Any, Callable[..., Any]] | None = None
         self._filter: Any = None
-        self._zero_grad = self._in_one_call(torch.optim.Optimizer.zero_grad)
 
     def install(self) -> None:
         self._owner = _process[0], threading.get_ident()
         if (frames := sys.modules.get("torch._dynamo.eval_frame")) is not None:
-            self._compiler = frames, getattr(frames, _COMPILER_SEAM)
-            setattr(frames, _COMPILER_SEAM, self._at_compiler_seam)
+            _COMPILER_SEAM.add(self, frames)
             self._hide_hook_warning()
         self._hook_optimizers()
         self._mode_removed = True
@@ -82,9 +77,7 @@ class Interception(TorchFunctionMode):
         self._suspend(None)
         self._unhook_exit()
         self._unhook_optimizers()
-        if self._compiler is not None:
-            setattr(self._compiler[0], _COMPILER_SEAM, self._compiler[1])
-            self._compiler = None
+        _COMPILER_SEAM.remove(self)
         filters: Any = warnings.filters
         if self._filter in filters:
             filters.remove(self._filter)
@@ -185,9 +178,7 @@ class Interception(TorchFunctionMode):
             hooks.pop(self._key, None)
         self._exit_hooks = ()
 
-    def _at_compiler_seam(self, value: bool) -> Any:
-        assert self._compiler is not None
-        original, frame = self._compiler[1], sys._getframe(1)
+    def at_compiler_seam(self, frame: FrameType) -> None:
         if self._inside is frame:
             found = frame.f_locals
             self._listener.leave(found.get("result"), failed="result" not in found)
@@ -204,34 +195,23 @@ class Interception(TorchFunctionMode):
             self._unhook_optimizers()
             found = frame.f_locals
             self._listener.enter(found["fn"], found["args"], found["kwargs"], frame)
-        return original(value)
 
     def _hook_optimizers(self) -> None:
         # As the last of the hooks, it may change their table, which a replay does.
         optimizer_hooks._global_optimizer_pre_hooks[self._key] = self._enter_update
         optimizer_hooks._global_optimizer_post_hooks[self._key] = self._leave_update
-        if torch.optim.Optimizer.zero_grad is self._zero_grad.__wrapped__:  # not another's patch
-            torch.optim.Optimizer.zero_grad = self._zero_grad
+        _ZERO_GRAD.add(self, torch.optim.Optimizer)
 
     def _unhook_optimizers(self) -> None:
         optimizer_hooks._global_optimizer_pre_hooks.pop(self._key, None)
         optimizer_hooks._global_optimizer_post_hooks.pop(self._key, None)
-        if torch.optim.Optimizer.zero_grad is self._zero_grad:
-            torch.optim.Optimizer.zero_grad = self._zero_grad.__wrapped__
+        _ZERO_GRAD.remove(self)
 
-    def _in_one_call(self, zero_grad: Callable[..., None]) -> Any:
-        """Left to itself, it comes through the mode twice for each weight."""
-
-        @functools.wraps(zero_grad)
-        def wrapper(optimizer: Any, set_to_none: bool = True) -> None:
-            if not set_to_none or self._inside is not None or not self._is_ours():
-                return zero_grad(optimizer, set_to_none)
-            with self.unseen():
-                weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-                self._listener.clear_gradients([one for one in weights if one.grad is not None])
-                return zero_grad(optimizer)
-
-        return wrapper
+    def before_zero_grad(self, optimizer: Any, during: ExitStack) -> None:
+        if self._inside is None and self._is_ours():
+            during.enter_context(self.unseen())
+            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            self._listener.clear_gradients([one for one in weights if one.grad is not None])
 
     def _enter_update(self, optimizer: Any, args: Arguments, kwargs: Keywords) -> Any:
         if isinstance(self._inside, torch.optim.Optimizer | None) and self._is_ours():
@@ -266,6 +246,34 @@ class Interception(TorchFunctionMode):
             self._resume()
 
 
+def _around_compiled_code(original: Callable[[bool], Any]) -> Callable[[bool], Any]:
+    def seam(value: bool) -> Any:
+        for interception in _COMPILER_SEAM.users:
+            interception.at_compiler_seam(sys._getframe(1))
+        return original(value)
+
+    return seam
+
+
+def _in_one_call(original: Callable[..., None]) -> Callable[..., None]:
+    """Left to itself, `zero_grad` comes through the mode twice for each weight."""
+
+    def zero_grad(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        with ExitStack() as during:
+            given = (*args, *kwargs.values()) or getattr(
+                original, "__wrapped__", original
+            ).__defaults__
+            if given == (True,):  # set_to_none
+                for interception in _ZERO_GRAD.users:
+                    interception.before_zero_grad(optimizer, during)
+            return original(optimizer, *args, **kwargs)
+
+    return zero_grad
+
+
+# The wrapper that torch.compile returns calls this just before and after the compiled code.
+_COMPILER_SEAM = SharedPatch[Interception]("set_skip_guard_eval_unsafe", _around_compiled_code)
+_ZERO_GRAD = SharedPatch[Interception]("zero_grad", _in_one_call)
 _GET_GRADIENT = torch.Tensor.grad.__get__  # by far the commonest, so it is let through first
 _PROFILER_MARKS = {  # around each `step` and `zero_grad`
     id(torch.ops.profiler._record_function_enter_new),

@@ -49,6 +49,12 @@ def is_finite(tensor: torch.Tensor) -> bool:
     return elements is None or all(map(math.isfinite, read(elements.aminmax())))
 
 
+def infinite_ends(tensor: torch.Tensor) -> list[float]:
+    """Which of -inf and inf it holds, if it has no NaN."""
+    elements = floats_of(tensor)
+    return [] if elements is None else list(filter(math.isinf, read(elements.aminmax())))
+
+
 def is_sharded(tensor: torch.Tensor) -> bool:
     return any(not place.is_replicate() for place in getattr(tensor, "placements", ()))
 

@@ -188,11 +188,11 @@ class Replayer:
         """Runs entries until the tape ends, or the source's call returns."""
         for position, entry in self._remaining:
             if entry.action is Action.UPDATE:
-                self._show_update(entry.callee, were_finite=entry.arguments)
+                self._show_update(entry.leaves, were_finite=entry.finite)
                 continue
             if entry.action is Action.CLEAR:
-                self._set_gradients_aside(entry.callee)
-                for leaf in entry.callee:
+                self._set_gradients_aside(entry.leaves)
+                for leaf in entry.leaves:
                     leaf.grad = None
                 continue
             arguments = unobserved(thaw, entry.arguments, self._resolve)

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -13,7 +14,8 @@ import torch
 
 from graphwidget.recorders.pytorch.arrays import is_host_shared
 from graphwidget.recorders.pytorch.containers import named_results
-from graphwidget.recorders.pytorch.guard.arguments import GradientOf, Slot, freeze
+from graphwidget.recorders.pytorch.guard.arguments import GradientOf, Slot, freeze, parts_of
+from graphwidget.recorders.pytorch.guard.probes import infinite_ends
 from graphwidget.recorders.pytorch.guard.snapshots import (
     SMALL_BYTES,
     LargeState,
@@ -36,8 +38,8 @@ class Action(Enum):
     OP = auto()
     MODEL = auto()  # a module, or a compiled function
     BACKWARD = auto()
-    UPDATE = auto()  # its callee is the weights, and its arguments say if their gradients were fine
-    CLEAR = auto()  # its callee is the tensors whose gradients were set to None
+    UPDATE = auto()
+    CLEAR = auto()  # gradients were set to None
     ENTER_SOURCE = auto()  # run.call, where the source is a function
     LEAVE_SOURCE = auto()
 
@@ -45,8 +47,8 @@ class Action(Enum):
 @dataclass(slots=True)
 class Entry:
     action: Action
-    callee: Any
-    arguments: Any  # frozen: (args, kwargs)
+    callee: Any = None
+    arguments: Any = None  # frozen: (args, kwargs)
     location: str | None = None
     modes: Modes | None = None  # None for an update or a clearing, which depend on neither
     random: RandomState | None = None
@@ -54,6 +56,8 @@ class Entry:
     results: dict[str, Slot] = field(default_factory=dict)
     refills: list[Original] = field(default_factory=list)  # arguments that NumPy may write into
     failed: bool = False
+    leaves: list[torch.Tensor] = field(default_factory=list)  # that were updated or cleared
+    finite: bool = True  # whether the update's gradients were
     # Takes the same probes of the replay's result as the guard took of the step's.
     probe: Callable[..., None] | None = None
 
@@ -61,6 +65,10 @@ class Entry:
 def memory_of(tensor: torch.Tensor) -> int:
     local = getattr(tensor, "_local_tensor", tensor)
     return int(local.untyped_storage()._cdata) if is_dense(local) else id(tensor)
+
+
+def is_weight(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) or (tensor.requires_grad and tensor.is_leaf)
 
 
 class Tape:
@@ -107,8 +115,36 @@ class Tape:
 
     def add_clearing(self, leaves: list[torch.Tensor]) -> None:
         if not self.entries or self.entries[-1].action is not Action.CLEAR:
-            self.entries.append(Entry(Action.CLEAR, [], None))
-        self.entries[-1].callee += leaves
+            self.entries.append(Entry(Action.CLEAR))
+        self.entries[-1].leaves += leaves
+
+    def provenance(self, arguments: Any) -> Callable[[float], bool]:
+        """Tells if an infinity came to them as a literal, or in a tensor from before the step."""
+        return partial(self._brings, freeze(arguments, self._refer_quietly))
+
+    def _brings(self, frozen: Any, infinity: float) -> bool:
+        parts = list(parts_of(frozen))
+        slots = {part for part in parts if isinstance(part, Slot)}
+        for entry in reversed(self.entries):
+            if entry.action is Action.OP and (own := list(parts_of(entry.arguments))):
+                made = entry.results.values() or [one for one in own[:1] if isinstance(one, Slot)]
+                if slots.intersection(made):  # An op without results wrote into its first argument.
+                    parts += own
+                    slots.update(part for part in own if isinstance(part, Slot))
+        given = [part for part in parts if isinstance(part, torch.Tensor)]
+        written = {memory_of(t) for t, _, then in self._given.values() if version_of(t) != then}
+        return any(isinstance(part, float) and part == infinity for part in parts) or any(
+            infinity in infinite_ends(tensor)
+            for tensor in given
+            if not (is_weight(tensor) or memory_of(tensor) in written)
+        )
+
+    def _refer_quietly(self, tensor: torch.Tensor) -> Any:
+        """Without making it part of the replay."""
+        known = self._slots.get(id(tensor))
+        if known is not None and known[0]() is tensor:
+            return known[1]
+        return tensor if self.leaf_of(tensor) is None else None
 
     def copy_shared(self, entry: Entry, result: torch.Tensor | None) -> None:
         """A staging buffer holds another batch at each use. A data set is not copied whole."""
@@ -213,7 +249,7 @@ class Tape:
         return self._add_given(tensor)
 
     def _add_given(self, tensor: torch.Tensor) -> torch.Tensor:
-        if isinstance(tensor, torch.nn.Parameter) or (tensor.requires_grad and tensor.is_leaf):
+        if is_weight(tensor):
             stand_in = self.leaves[id(tensor)] = tensor
             self._gradients = None
         else:  # An alias, so that its shape and its place in a graph stay as they are now.

@@ -1,75 +1,87 @@
-"""Which weights an update has broken, as opposed to those that hold a mask's infinities."""
+"""Which weights a guarded step has broken, as opposed to those that hold a mask's infinities.
+
+An optimizer never means the infinities that it makes. The loop's own write may bring them.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from graphwidget.recorders.pytorch.guard.norm import Norm
+from graphwidget.recorders.pytorch.guard.probes import infinite_ends, is_freed
 from graphwidget.recorders.pytorch.spoiled_state import infinities_in
 
-_FILLS = frozenset({"__setitem__", "fill_", "masked_fill_", "index_fill_", "scatter_"})
+
+class Write(NamedTuple):
+    location: str | None
+    brings: Callable[[float], bool]  # whether it was given this infinity, and did not compute it
 
 
-def fills_with_infinity(name: str, arguments: Iterable[Any]) -> bool:
-    return name in _FILLS and any(isinstance(one, float) and math.isinf(one) for one in arguments)
-
-
-class _Update(NamedTuple):
-    step: int
+class Broken(NamedTuple):
     weights: list[torch.Tensor]
-    norm: Norm  # read in the next step, so that nothing waits for the device
+    location: str | None  # of the loop's last write into the first of them
 
 
-class UpdatedWeights:
+class WeightCheck:
     def __init__(self) -> None:
-        self._unread: list[_Update] = []
-        self._meant: dict[int, float] = {}  # infinities that no update made, by the weight's id
+        self._held: dict[int, float] = {}  # infinities before the step's writes, by the weight's id
+        self._written: dict[int, tuple[torch.Tensor, list[Write]]] = {}
         self._told: set[int] = set()
 
-    def before_update(self, weights: list[torch.Tensor]) -> None:
-        if fresh := [weight for weight in weights if id(weight) not in self._meant]:
-            finite = math.isfinite(Norm(fresh).read())
-            self._meant |= {id(w): 0 if finite else infinities_in(w) for w in fresh}
+    def forget(self) -> None:
+        """The weights may have changed unseen. Each is counted again before its next write."""
+        self._held = {}
 
-    def after_update(self, step: int, weights: list[torch.Tensor]) -> None:
-        self._unread.append(_Update(step, weights, Norm(weights)))
+    def count(self, weights: Iterable[torch.Tensor]) -> None:
+        """Before an update. One with a mask is counted each time, since that may be lifted."""
+        if unsure := [weight for weight in weights if self._held.get(id(weight), 1)]:
+            finite = math.isfinite(Norm(unsure).read())
+            self._held |= {id(w): 0 if finite else infinities_in(w) for w in unsure}
 
-    def accept(self, weights: list[torch.Tensor]) -> None:
-        """The recorder has found no harm in these. Others are counted at their next update."""
-        if not self._unread:  # Else they may hold what an update has just made.
-            self._meant = {}
-            self.before_update(weights)
+    def before_write(self, weight: torch.Tensor, write: Write) -> None:
+        if id(weight) not in self._written:
+            self.count([weight])
+            self._written[id(weight)] = weight, []
+        self._written[id(weight)][1].append(write)
 
-    def mask(self, weight: torch.Tensor, fill: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
-        """Runs a write whose infinities are meant."""
-        before = infinities_in(weight)
-        result = fill(*args, **kw)
-        added = infinities_in(weight) - before
-        self._meant[id(weight)] = self._meant.get(id(weight), before) + added
-        return result
+    def judge(self, updated: list[torch.Tensor]) -> Broken | None:
+        """Those, and all that were written since the last time. A broken one is told once."""
+        written, self._written = self._written, {}
+        weights = updated
+        if written:
+            weights = [weight for weight in updated if id(weight) not in written]
+            weights += [weight for weight, _ in written.values() if not is_freed(weight)]
+        if not weights or math.isfinite(Norm(weights).read()):
+            if self._told:
+                self._told -= set(map(id, weights))
+            return None
+        found = [
+            (weight, writes)
+            for weight in weights
+            if id(weight) not in self._told
+            and self._broke(weight, writes := written.get(id(weight), (None, []))[1])
+        ]
+        if not found:
+            return None
+        broken, writes = [weight for weight, _ in found], found[0][1]
+        self._told.update(map(id, broken))
+        return Broken(broken, writes[-1].location if writes else None)
+
+    def _broke(self, weight: torch.Tensor, writes: list[Write]) -> bool:
+        before, now = self._held.get(id(weight), 0), infinities_in(weight)
+        self._held[id(weight)] = now
+        if math.isnan(now):  # A frozen one may be a cache that is not yet all written.
+            return weight.requires_grad or not math.isnan(before)
+        if now <= before or not now:
+            return False
+        ends = infinite_ends(weight)
+        return not all(any(write.brings(end) for write in writes) for end in ends)
 
     def is_broken(self, weight: torch.Tensor) -> bool:
         found = infinities_in(weight)
-        return bool(found) and not found <= self._meant.get(id(weight), 0)
-
-    def take_broken(self, before: int | None) -> tuple[int, list[torch.Tensor]] | None:
-        """The first update before that step to break weights, and those. Each is told once."""
-        due = [update for update in self._unread if before is None or update.step < before]
-        self._unread = self._unread[len(due) :]
-        for update in due:
-            if broken := self._newly_broken(update):
-                self._told.update(map(id, broken))
-                return update.step, broken
-        return None
-
-    def any_broken(self) -> bool:
-        return any(map(self._newly_broken, self._unread))
-
-    def _newly_broken(self, update: _Update) -> list[torch.Tensor]:
-        if math.isfinite(update.norm.read()):
-            return []
-        return [w for w in update.weights if id(w) not in self._told and self.is_broken(w)]
+        meant = 0 if id(weight) in self._told else self._held.get(id(weight), 0)
+        return not found <= meant and bool(found)

@@ -1,0 +1,202 @@
+"""Weights and other state that go bad in a guarded step, and masks, which only look so."""
+
+import contextlib
+import copy
+import math
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn
+
+import graphwidget as gw
+from tests.recorders.pytorch.models import Net, train
+
+MASK = torch.tensor([0, 0, -math.inf])
+START, BEFORE_UPDATE, END = range(3)
+
+
+class Job:
+    """The last class gets no gradient, so its bias may be -inf. A softmax hides that."""
+
+    def __init__(self, *, softmax=False):
+        self.model = nn.Sequential(nn.Linear(4, 3), nn.Softmax(-1) if softmax else nn.Identity())
+        self.optimizer = torch.optim.SGD(self.model.parameters(), 0.01)
+        self.bias = self.model[0].bias
+
+    def step(self, number, edits):
+        def edit(moment):
+            with torch.no_grad():
+                edits.get((number, moment), lambda job: None)(self)
+
+        edit(START)
+        self.model(torch.randn(8, 4))[:, :2].square().mean().backward()
+        edit(BEFORE_UPDATE)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.optimizer.param_groups[0]["lr"] = 0.01
+        edit(END)
+
+    def why(self, every, edits):
+        with gw.record(self.model, watch="nan", every=every) as run:
+            for number in run.steps(range(8)):
+                self.step(number, edits)
+        return run.why()
+
+
+def aim_at_overflow(job):
+    job.optimizer.zero_grad(set_to_none=False)
+    job.bias.grad[2], job.optimizer.param_groups[0]["lr"] = 1e18, 1e21
+
+
+def by_index(job):
+    job.bias[2] = -math.inf
+
+
+def for_a_moment(job):
+    old = job.bias.clone()
+    by_index(job)
+    job.bias.copy_(old)
+
+
+def in_pieces(job):
+    mask = torch.zeros(3)
+    mask[2] = -math.inf
+    job.bias.data = job.bias.data + mask
+
+
+MASKINGS = {
+    "index": by_index,
+    "pieces": in_pieces,
+    "data": lambda job: job.bias.data[2:].fill_(-math.inf),
+    "added": lambda job: job.bias.data.add_(MASK),
+    "copied": lambda job: job.bias.copy_(job.bias.masked_fill(MASK.isinf(), -math.inf)),
+    "init": lambda job: nn.init.constant_(job.bias[2:], -math.inf),
+}
+HUGE = torch.tensor([0, 0, 3e19])
+FAULTS = {
+    "update": {(3, BEFORE_UPDATE): aim_at_overflow},
+    "update, then masked": {(3, BEFORE_UPDATE): aim_at_overflow, (3, END): by_index},
+    "update, then clamped": {
+        (3, BEFORE_UPDATE): aim_at_overflow,
+        (3, END): lambda job: job.bias.clamp_(-1, 1),
+    },
+    "update, after a brief mask": {(2, START): for_a_moment, (3, BEFORE_UPDATE): aim_at_overflow},
+    "update, after a lifted mask": {
+        (1, START): by_index,
+        (2, END): lambda job: job.bias.zero_(),
+        (3, BEFORE_UPDATE): aim_at_overflow,
+    },
+    "write at the start": {(3, START): lambda job: job.bias.add_(HUGE * -2e19)},
+    "write at the end": {(3, END): lambda job: job.bias.add_(HUGE, alpha=-2e19)},
+}
+
+
+@pytest.mark.parametrize("every", [1, 2, 3, 100])
+@pytest.mark.parametrize("softmax", [False, True])
+@pytest.mark.parametrize("moment", [START, END])
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_a_weight_may_be_masked_in_the_middle_of_training(every, softmax, moment, masking):
+    job = Job(softmax=softmax)
+    why = job.why(every, {(3, moment): MASKINGS[masking]})
+    assert job.bias[2] == -math.inf and why.checked and not why.found
+
+
+def test_a_mask_that_is_written_between_steps_passes_where_it_reaches_the_output():
+    job = Job()
+    with gw.record(job.model, watch="nan", every=100) as run:
+        for number in range(6):
+            with run.step(number):
+                job.step(number, {})
+            if number == 2:
+                job.bias.data.add_(MASK)
+    assert number == 5 and not run.why().found
+
+
+@pytest.mark.parametrize("every", [1, 2, 4, 100])
+@pytest.mark.parametrize("softmax", [False, True])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_an_infinity_that_was_computed_does_not_pass_for_a_mask(every, softmax, fault):
+    why = Job(softmax=softmax).why(every, FAULTS[fault])
+    assert why.found and "step 3" in why.sentence.lower()
+
+
+@pytest.mark.parametrize("way_out", [KeyboardInterrupt, ValueError, None])
+def test_the_last_update_is_judged_however_the_block_is_left(way_out):
+    job = Job()
+    with (
+        contextlib.suppress(KeyboardInterrupt, ValueError),
+        gw.record(job.model, watch="nan", every=100) as run,
+    ):
+        for number in run.steps(range(4)):
+            job.step(number, FAULTS["update"])
+        job.bias.data.zero_()  # as when the best checkpoint is loaded
+        if way_out:
+            raise way_out
+    assert run.why().found and "the update of step 3" in run.why().sentence
+
+
+def test_another_watch_does_not_hide_a_broken_weight():
+    job, watches = Job(), ["nan", gw.Watch("tensor_too_large", max_gt=0)]
+    with gw.record(job.model, watch=watches, every=4, on_hit="continue") as run:
+        for number in run.steps(range(6)):
+            job.step(number, FAULTS["update"])
+    assert run.why().found and "the update of step 3" in run.why().sentence
+    assert set(run.hits.query("step == 4")["watch"]) == {"nan", "tensor_too_large"}
+
+
+@pytest.mark.parametrize("marked", [True, False], ids=["in a step", "between steps"])
+def test_an_average_of_the_weights_that_breaks_is_no_all_clear(marked):
+    net = Net()
+    model = nn.ModuleDict({"net": net, "average": copy.deepcopy(net).requires_grad_(False)})
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+
+    def average():
+        model.average.head.weight.data.add_(net.head.weight.data / (number != 3))
+
+    with gw.record(model, watch="nan", every=100) as run:
+        for number in range(6):
+            with run.step(number):
+                train(net, optimizer, torch.randn(8, 4))
+                if marked:
+                    average()
+            if not marked:
+                average()
+    why, line = run.why(), average.__code__.co_firstlineno + 1
+    assert "average.head.weight" in why.sentence and why.found == marked
+    assert (f"step 3 (by hand, test_guarded_weights.py:{line})" in why.sentence) == marked
+
+
+def test_optimizer_state_that_overflows_in_the_last_steps_is_no_all_clear():
+    model = nn.Linear(4, 1).half()
+    optimizer = torch.optim.Adam(model.parameters(), eps=1e-3)
+    with gw.record(model, watch="nan", every=100) as run:
+        for number in run.steps(range(5)):
+            (model(torch.ones(4).half()).float() * (3e4 if number == 3 else 1)).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert model.weight.isfinite().all() and "exp_avg_sq of Adam" in run.why().sentence
+
+
+def test_state_that_may_be_non_finite_is_not_reported():
+    model = Net()
+    model.register_buffer("unwritten", torch.full((2,), math.nan))
+    model.register_buffer("lowest", torch.full((2,), math.inf))
+    model.register_buffer("mask", torch.zeros(3))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with gw.record(model, watch="nan", every=100) as run:
+        for _ in run.steps(range(3)):
+            train(model, optimizer, torch.randn(8, 4))
+        model.mask += MASK
+    assert "No NaN or infinity did harm" in run.why().sentence
+
+
+def test_a_broken_soft_prompt_is_not_blamed_on_the_batch():
+    model, prompt = Net().requires_grad_(False), nn.Parameter(torch.ones(8, 4))
+    optimizer = torch.optim.SGD([prompt], 0.01)
+    with gw.record(model, watch="nan", every=100) as run:
+        for number in run.steps(range(6)):
+            optimizer.param_groups[0]["lr"] = math.nan if number == 3 else 0.01
+            train(model, optimizer, prompt + torch.randn(8, 4))
+    assert "since the update of step 3 broke a weight outside the model" in run.why().sentence
