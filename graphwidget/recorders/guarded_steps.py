@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from graphwidget.analysis.nans.wording import update_of
 from graphwidget.analysis.watches.monitor import Monitor
-from graphwidget.recorders.contract import Alarm, BrokenWeights, Guard, Replay
+from graphwidget.recorders.contract import NUMBER, Alarm, BrokenWeights, Guard, Replay
 from graphwidget.recorders.votes import Ballot
-from graphwidget.runs.note import Note
+from graphwidget.runs.note import Note, NoteKind
 from graphwidget.runs.statistics import non_finite
 from graphwidget.runs.step import Hit, Step
 from graphwidget.runs.training_facts import SKIPPED
@@ -69,6 +69,8 @@ class GuardedSteps:
 
     def replay(self, *, together: bool) -> bool:
         self._replay = self.guard.replay(self.error, alone=self._distributed and not together)
+        if self._replay.flaw and self._broken is not None and self._broken.step == self._number:
+            self._replay = self._replay._replace(step=None)  # It began from the broken weights.
         if (step := self._replay.step) is not None:
             self._explained = self._monitor.shows_harm(step)
         return self._explained
@@ -103,7 +105,9 @@ class GuardedSteps:
         else:
             sentence = _unexplained_sentence(alarm, replay)
         if not alarm.due:
-            self.notes.append(Note(f"Step {self._number}: {sentence}"))
+            kind = NoteKind.UNTRACED if alarm.victim == NUMBER else NoteKind.INFO
+            self.notes.append(Note(f"Step {self._number}: {sentence}", kind))
+            self.guard.tolerate()
             return []
         self._lasting = alarm.lasting
         self._step, self._hits = step, [_hit(step, self._number, alarm, sentence)]

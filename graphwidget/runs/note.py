@@ -14,7 +14,7 @@ class NoteKind(Enum):
     LOST = "lost"  # steps, ranks or passes of a loop that should be in the run are missing from it
     HIT_ELSEWHERE = "hit_elsewhere"  # a hit on another rank stopped this one
     SPOILED_STATE = "spoiled_state"  # at the end, a weight, buffer or optimizer was not finite
-    BAD_EVALUATION = "bad_evaluation"  # a trainer's, which is in no step, had no finite loss
+    UNTRACED = "untraced"  # a number was not finite, and no step shows whether that did harm
     BODIES_UNRECORDED = "bodies_unrecorded"  # loops or branches have no values inside
     WIDENED = "widened"  # `dtype` was computed in a wider one
     RANDOM = "random"  # the model draws random numbers

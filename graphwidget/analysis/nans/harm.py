@@ -132,8 +132,18 @@ def _is_for_python(step: Step, tensor: int) -> bool:
         in_loop
         and columns.kind[node] == Kind.OP
         and tensor == columns.first_output[node]
-        and not columns.users[tensor]
+        and (not columns.users[tensor] or _ends_in_a_list(step, tensor))
     )
+
+
+def _ends_in_a_list(step: Step, tensor: int) -> bool:
+    """Whether its one use is to be stacked with other numbers, which Python gets all at once."""
+    columns, allowed = step.graph.columns, {"stack"}
+    while len(users := set(columns.users[tensor])) == 1:
+        if columns.meanings[user := users.pop()].operation not in allowed:
+            return False
+        tensor, allowed = int(columns.first_output[user]), {"cast", "detach", "identity"}
+    return not users
 
 
 def exposed(step: Step) -> dict[str, list[int]]:
@@ -204,9 +214,8 @@ def _judge(trace: Backtrack, victim: str, state: State) -> Harm | None:
     chain = trace.chain(state)
     if victim == "read" and any(evidence.size(t) == 0 for t in evidence.op(origin.tensor).operands):
         return None  # a metric over no examples
-    stored = origin.source >= 0 and origin.given and len(chain) == 1
-    if victim == "read" and stored and origin.bad is not Bad.NAN:
-        return None  # the best loss so far starts at infinity
+    if victim == "read" and _is_placeholder(evidence, origin, chain):
+        return None
     if origin.standing > Standing.FILLER:
         quiet = Standing.SUSPECT if victim in ("error", "read") else Standing.TOLERATED
         if victim in ("output", "parameter", "error", "read") and origin.standing >= quiet:
@@ -220,6 +229,16 @@ def _judge(trace: Backtrack, victim: str, state: State) -> Harm | None:
         else:
             origin = replace(origin, standing=Standing.FAULT, since=state.tensor)
     return Harm(trace.suspects, origin, chain, victim, trace.guessed)
+
+
+def _is_placeholder(evidence: Evidence, origin: Origin, chain: list[State]) -> bool:
+    """A best loss starts at infinity, and a history may be filled with NaN until it is written."""
+    if not (origin.standing is Standing.FILLER or (origin.given and origin.source >= 0)):
+        return False
+    carried = all(evidence.op(link.tensor).family in CARRYING for link in chain[1:])
+    single = evidence.size(origin.source if origin.source >= 0 else origin.tensor) == 1
+    unread = not evidence.columns.users[chain[-1].tensor]
+    return (carried or single) and (origin.bad is not Bad.NAN or unread)
 
 
 def _spends(evidence: Evidence, state: State) -> bool:

@@ -75,6 +75,9 @@ def born(evidence: Evidence, state: State) -> Origin:
         action = f"returned {bad.text} from a subgraph whose values were not recorded"
         cause = Cause("invalid" if bad is Bad.NAN else "overflow", action)
         return Origin(tensor, bad, cause, certain=False)
+    if certain and op.family is Family.MOVE and not op.operation:  # as `set_`, in a deep copy
+        cause = Cause("unrecorded", f"was given memory that holds {bad.text}")
+        return Origin(tensor, bad, cause, given=True, source=tensor)
     origin = Origin(tensor, bad, cause_of(evidence, state), certain=certain)
     if op.family is Family.ATTENTION and op.slot > 0 and bad is not Bad.NAN:
         return replace(origin, standing=Standing.TOLERATED)  # a masked row's log-sum-exp

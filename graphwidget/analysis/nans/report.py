@@ -53,12 +53,9 @@ def quiet_sentence(run: Run, recorded: int, guarded: int, warnings: Ledger) -> S
             ]
         )
     spoiled = [note.text for note in run.notes_of(NoteKind.SPOILED_STATE)[:1]]
-    if evaluations := run.notes_of(NoteKind.BAD_EVALUATION):
-        rest = (
-            "Evaluation is not recorded: run it under gw.record to find the origin. "
-            f"No NaN or infinity reached an output or a loss in {steps}."
-        )
-        return Sentence.of([" ".join([evaluations[0].text, *spoiled, rest])])
+    if untraced := run.notes_of(NoteKind.UNTRACED):
+        rest = f"No NaN or infinity reached an output or a training loss in {steps}."
+        return Sentence.of([" ".join([untraced[0].text, *spoiled, rest])])
     if spoiled:
         return Sentence.of([f"{spoiled[0]} It had reached no output or loss in {steps}."])
     return Sentence.of([f"No NaN or infinity did harm in {steps}."])

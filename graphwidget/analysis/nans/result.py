@@ -110,7 +110,7 @@ class Diagnosis(Showable):
             self.phrases = wording.Sentence.of([unexplained.detail])
         else:
             guarded, skipped = unrecorded_steps(run)
-            unknown = run.gaps or run.notes_of(NoteKind.BAD_EVALUATION)
+            unknown = run.gaps or run.notes_of(NoteKind.UNTRACED)
             self.checked = checked_steps + guarded > 0 and not unknown
             self.phrases = quiet_sentence(run, checked_steps, guarded, warnings)
             if reason := blind_spot(run, unobserved):

@@ -24,11 +24,11 @@ _STANCE = SharedSetting(
 )
 
 
-def run_eagerly(cleanup: ExitStack) -> None:
+def run_eagerly(user: object, cleanup: ExitStack) -> None:
+    """Until `resume`."""
     if "torch._dynamo" not in sys.modules:
         return
-    cleanup.callback(_STANCE.remove, cleanup)
-    _STANCE.add(cleanup)
+    _STANCE.add(user)
     torch.compiler.set_stance("force_eager")
     # Our hooks expect the extra call that this warns of.
     warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are global")
@@ -40,6 +40,11 @@ def run_eagerly(cleanup: ExitStack) -> None:
             filters.remove(added)
 
     cleanup.callback(remove_filter)
+
+
+def resume(user: object) -> None:
+    """It can be repeated after an interrupt, which a callback of `cleanup` cannot."""
+    _STANCE.remove(user)
 
 
 def is_compiled(module: torch.nn.Module) -> bool:

@@ -63,6 +63,7 @@ class TorchRecorder:
             return None
         builder, observer.builder = observer.builder, None
         observer.uninstall()
+        compiled.resume(observer)
         self._cleanup.close()
         self._observer = None  # last, so that `stop` finishes the job after an interrupt
         return builder
@@ -76,7 +77,7 @@ class TorchRecorder:
         self._collector.relax()
         observer = self._observer = Observer(self._root, self._plan.before_update, self._note)
         observer.builder = unobserved(StepBuilder, number, self._recording, observer.after_backward)
-        compiled.run_eagerly(self._cleanup)
+        compiled.run_eagerly(observer, self._cleanup)
         observer.install()
 
     def end_step(self, error: BaseException | None = None) -> Step | None:

@@ -65,7 +65,7 @@ class StateCheck:
         return () if self._model is None else _state_of(self._model)
 
     def first_spoiled(self, optimizers: Iterable[Any]) -> str | None:
-        """Its name. A mask's -inf may appear at any time."""
+        """Names the first tensor that has gone bad. A mask's -inf may appear at any time."""
         for name, tensor in self._state():
             if (_is_learnt(name, tensor) or name in self._sound) and _is_spoiled(
                 tensor, may_mask=not name.endswith(_RUNNING_STATISTICS)

@@ -36,6 +36,7 @@ from graphwidget.recorders.pytorch.tensor_summary import TensorSummary
 from graphwidget.recorders.pytorch.training.annotator import TrainingAnnotator, TrainingHistory
 from graphwidget.recorders.pytorch.updates import Updates
 from graphwidget.recorders.pytorch.versions import CompiledPlan, Versions
+from graphwidget.recorders.pytorch.wrappers import is_training
 from graphwidget.runs.note import Note
 from graphwidget.runs.ranks import SHARDS
 from graphwidget.runs.returned import set_returned
@@ -146,7 +147,7 @@ class StepBuilder:
         if torch.is_grad_enabled():
             root = self._recording.root
             tensors = (tensor for _, tensor in containers.named_results(result))
-            self.buffers.note_results(tensors, training=root is None or root.training)
+            self.buffers.note_results(tensors, training=root is None or is_training(root))
 
     def _add_result(self, version: int, name: str) -> None:
         if version not in self.log.tensor_names:

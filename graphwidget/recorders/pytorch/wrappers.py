@@ -47,3 +47,7 @@ def layers(module: torch.nn.Module) -> list[torch.nn.Module]:
 
 def unwrap(module: torch.nn.Module) -> torch.nn.Module:
     return layers(module)[-1]
+
+
+def is_training(module: torch.nn.Module) -> bool:
+    return bool(getattr(module, "training", False))  # A frozen TorchScript module has no mode.

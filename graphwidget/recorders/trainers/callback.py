@@ -62,14 +62,19 @@ class RecordingCallback:
     def _may_save(self, *, failed: bool = False) -> bool:
         return self._gate is None or self._gate.allows(failed=failed)
 
-    def _note_evaluation(self, metrics: Mapping[str, float], updates: int) -> None:
+    def _note_evaluation(self, metrics: Mapping[str, Any], updates: int) -> None:
         """It is in no step. It stops nothing, since a batch may only have had no labels."""
         if self._session is None or not self._session.watches_harm:
             return
         for name, value in metrics.items():
-            if "loss" in name.lower() and not math.isfinite(value):
-                text = f"The evaluation before step {updates} gave {name} = {value}."
-                self._session.note_once(Note(text, NoteKind.BAD_EVALUATION))
+            is_loss = "loss" in name.lower() and "best" not in name.lower()  # That starts at inf.
+            is_number = isinstance(value, float) or getattr(value, "shape", None) == ()
+            if is_loss and is_number and not math.isfinite(value):
+                text = (
+                    f"The evaluation before step {updates} gave {name} = {float(value)}. "
+                    "Evaluation is not recorded: run it under gw.record to find the origin."
+                )
+                self._session.note_once(Note(text, NoteKind.UNTRACED))
 
     def _save_unless_broken(self, save: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if self._may_save():

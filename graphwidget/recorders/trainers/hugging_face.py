@@ -59,8 +59,7 @@ class TrainerCallback(RecordingCallback, transformers.TrainerCallback):
         self._gate_checkpoint(args, control)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, *, metrics: Any, **_: Any) -> None:
-        numbers = {name: value for name, value in metrics.items() if isinstance(value, float)}
-        self._note_evaluation(numbers, state.global_step)
+        self._note_evaluation(metrics, state.global_step)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._end_step()  # one that another callback cut short

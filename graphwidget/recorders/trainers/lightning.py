@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -52,9 +53,8 @@ class LightningCallback(RecordingCallback, *_BASES):  # type: ignore[misc]
             self._session.pause()
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        metrics = trainer.callback_metrics.items() if self._session is not None else ()
-        numbers = {name: float(value) for name, value in metrics if value.numel() == 1}
-        self._note_evaluation(numbers, trainer.global_step)
+        if self._session is not None:
+            self._note_evaluation(trainer.callback_metrics, trainer.global_step)
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self._close()  # A last checkpoint is saved after this.
@@ -65,9 +65,10 @@ class LightningCallback(RecordingCallback, *_BASES):  # type: ignore[misc]
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         # Only a hit is raised on all ranks, as their vote needs.
         on_all = isinstance(exception, WatchpointHit) or trainer.world_size == 1
-        if on_all and not self._may_save(failed=True):
-            for saver in trainer.checkpoint_callbacks:  # They are told after us, and last.
-                _skip_once(saver, "on_exception")
+        with suppress(RuntimeError):  # A device that has failed fails again.
+            if on_all and not self._may_save(failed=True):
+                for saver in trainer.checkpoint_callbacks:  # They are told after us, and last.
+                    _skip_once(saver, "on_exception")
         self._finish(exception)
 
 

@@ -16,6 +16,7 @@ SUITES = [
         f"tests/recorders/pytorch/test_{name}.py"
         for name in ("naming", "writes", "training", "statistics", "failures", "template")
     ),
+    "tests/recorders/pytorch/test_guarded_numbers.py",
     "tests/analysis/nans/test_pytorch_suite.py",
 ]
 LEFT_OUT = [

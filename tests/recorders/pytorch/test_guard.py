@@ -1,8 +1,10 @@
 """The steps between recorded ones, under `watch="nan"`."""
 
+import contextlib
 import copy
 import math
 import random
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -274,39 +276,6 @@ def test_a_check_that_raises_over_a_nan_is_explained():
     assert nothing_is_installed()
 
 
-@pytest.mark.parametrize("every", [1, 100])
-@pytest.mark.parametrize("use", ["kept", "added", "tested", "read early"])
-def test_a_nan_in_a_number_beside_the_loss_is_traced(every, use):
-    model, total, kept = Net(), torch.zeros(()), []
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    with gw.record(model, watch="nan", every=every) as run:
-        for step, x in enumerate(run.steps(batches())):
-            if use != "read early":
-                train(model, optimizer, x)
-            with torch.no_grad():
-                score = model(x).mean() + torch.full((2,), 2.5 - step).sqrt().sum()
-            {"kept": kept.append, "added": total.add_, "tested": lambda s: bool(s < 1)}.get(
-                use, float
-            )(score)
-            if use == "read early":
-                train(model, optimizer, x)
-    assert (step, run.why().step, run.why().op) == (3, 3, "sqrt")
-    assert total.isnan() == (use == "added")
-
-
-@pytest.mark.parametrize("every", [1, 100])
-@pytest.mark.parametrize("read", [float, lambda tensor: tensor])
-def test_the_best_loss_so_far_may_start_at_infinity(every, read):
-    model, best = Net(), torch.tensor(math.inf)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    with gw.record(model, watch="nan", every=every) as run:
-        for step, x in enumerate(run.steps(batches())):
-            train(model, optimizer, x)
-            if step > 2 and read(loss := model(x).detach().mean()) < read(best):
-                best = loss
-    assert best.isfinite() and run.why().checked and not run.why().found
-
-
 def test_recordings_that_overlap_leave_nothing_installed():
     torch.compile(torch.neg, backend="eager")
     frames = torch._dynamo.eval_frame
@@ -443,6 +412,32 @@ def test_a_harmless_replay_leaves_large_buffers_weights_and_generators_as_they_w
     torch.testing.assert_close(
         [outputs, watched.state_dict()], [expected, plain.state_dict()], rtol=0, atol=0
     )
+
+
+def test_a_replay_does_not_move_a_scaler_on():
+    def scales(recording):
+        model, found = Net(), []
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        scaler = torch.amp.GradScaler("cpu", init_scale=2.0, growth_interval=4)
+        with recording(model) as run:
+            for step in run.steps(range(6)) if run else range(6):
+                scaler.scale(model(torch.ones(8, 4)).mean()).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                torch.ones(int(step != 1)).mean()  # a harmless NaN, so step 1 is replayed
+                found.append(scaler.get_scale())
+        return found
+
+    assert scales(guard) == scales(lambda _: contextlib.nullcontext()) == [2, 2, 2, 4, 4, 4]
+
+
+def test_a_frozen_script_can_be_watched():
+    with warnings.catch_warnings(action="ignore"):
+        model = torch.jit.freeze(torch.jit.script(nn.Linear(4, 3).eval()))
+    with guard(model) as run:
+        for x in run.steps(batches(bad=3)):
+            model(x)
+    assert run.why().step == 3
 
 
 def test_an_edit_of_gradients_that_are_zeroed_in_place_is_checked():

@@ -88,6 +88,7 @@ FAULTS = {
         (2, END): lambda job: job.bias.zero_(),
         (3, BEFORE_UPDATE): aim_at_overflow,
     },
+    "write, then masked": {(3, END): lambda job: (job.bias.add_(HUGE, alpha=-2e19), by_index(job))},
     "write at the start": {(3, START): lambda job: job.bias.add_(HUGE * -2e19)},
     "write at the end": {(3, END): lambda job: job.bias.add_(HUGE, alpha=-2e19)},
 }
@@ -190,6 +191,21 @@ def test_state_that_may_be_non_finite_is_not_reported():
             train(model, optimizer, torch.randn(8, 4))
         model.mask += MASK
     assert "No NaN or infinity did harm" in run.why().sentence
+
+
+def test_weights_without_numbers_may_be_written():
+    model = Net()
+    model.offloaded = nn.Parameter(torch.ones(2**18), requires_grad=False)
+    model.register_buffer("packed", torch.ones(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2))
+    model.register_buffer("freed", torch.ones(4))
+    model.freed.untyped_storage().resize_(0)
+    optimizer = torch.optim.SGD(model.head.parameters(), 0.01)
+    with gw.record(model, watch="nan", every=100) as run:
+        for _ in run.steps(range(4)):
+            train(model, optimizer, torch.randn(8, 4))
+            model.offloaded.data = torch.ones(2**18)
+            model.offloaded.untyped_storage().resize_(0)
+    assert run.why().checked and not run.why().found
 
 
 def test_a_broken_soft_prompt_is_not_blamed_on_the_batch():

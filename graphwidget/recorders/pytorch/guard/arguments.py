@@ -16,9 +16,12 @@ _LARGEST_DICT = 1000
 class Slot:
     """A tensor that the step computed. It is not held: a replay computes it again."""
 
-    __slots__ = ("last_use", "value")
+    __slots__ = ("folds", "from_nothing", "last_use", "numbers", "value")
 
-    def __init__(self) -> None:
+    def __init__(self, *, from_nothing: bool) -> None:
+        self.from_nothing = from_nothing  # an empty tensor went into it, so its NaN may be harmless
+        self.numbers = False  # it is a single number, or a stack of them
+        self.folds = 0  # how many calls have made other floats of it
         self.last_use = -1  # a position on the tape
         self.value: torch.Tensor | None = None
 

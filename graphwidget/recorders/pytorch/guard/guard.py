@@ -9,38 +9,33 @@ from contextlib import AbstractContextManager
 from functools import partial
 from types import FrameType, MethodWrapperType
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 import torch
 from torch.amp import grad_scaler
-from torch.nn.parameter import is_lazy
 from torch.nn.utils import clip_grad
 
 from graphwidget.analysis.nans.wording import OUTSIDE_WEIGHT
-from graphwidget.recorders.contract import Alarm, BrokenWeights, Plan, Replay
+from graphwidget.recorders.contract import NUMBER, Alarm, BrokenWeights, Plan, Replay
 from graphwidget.recorders.frameworks import mentioned_by
 from graphwidget.recorders.pytorch import silent_reads
+from graphwidget.recorders.pytorch.arrays import local_part
+from graphwidget.recorders.pytorch.guard import numbers
 from graphwidget.recorders.pytorch.guard.closures import ClosureUpdates
 from graphwidget.recorders.pytorch.guard.gradients import Gradients, gradients_of
 from graphwidget.recorders.pytorch.guard.interception import Arguments, Interception, Keywords
-from graphwidget.recorders.pytorch.guard.probes import (
-    Probes,
-    Sighting,
-    is_finite,
-    is_freed,
-    is_sharded,
-)
+from graphwidget.recorders.pytorch.guard.probes import Probes, Sighting, is_finite, is_sharded
 from graphwidget.recorders.pytorch.guard.replay import Replayer, is_collective
 from graphwidget.recorders.pytorch.guard.snapshots import (
     LargeState,
     ModuleSettings,
     ModuleTree,
+    is_dense,
     version_of,
 )
 from graphwidget.recorders.pytorch.guard.tape import Action, Entry, Tape, is_weight, results_of
-from graphwidget.recorders.pytorch.guard.weights import WeightCheck, Write
+from graphwidget.recorders.pytorch.guard.weights import WeightCheck
 from graphwidget.recorders.pytorch.recorder import module_behind
-from graphwidget.recorders.pytorch.source_lines import user_line
 from graphwidget.recorders.pytorch.wrappers import unwrap
 from graphwidget.recorders.tolerance import Tolerance
 from graphwidget.runs.note import Note
@@ -60,7 +55,6 @@ _WITH_EFFECT = ("item", "__bool__", "__float__", "register_hook")
 _TO_PYTHON = ("tolist", "numpy", "__array__", "__dlpack__")
 _COPIES_OUT = (*_TO_PYTHON, "__repr__", "__format__")
 _LAST_PART = "last part"
-_COMPUTED, _READ = _SCALARS = "computed", "read"  # places of single numbers
 
 
 class TorchGuard:
@@ -76,7 +70,7 @@ class TorchGuard:
         self._tolerated: set[Sighting] = set()
         self._weights = WeightCheck()
         self._broken: list[BrokenWeights] = []
-        self._optimizers: WeakSet[Any] = WeakSet()
+        self._optimizers: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._number = -1
         self.optimizer_seen = False
         self._reset()
@@ -102,7 +96,7 @@ class TorchGuard:
 
     @property
     def optimizers(self) -> list[Any]:
-        return list(self._optimizers)
+        return list(self._optimizers.values())
 
     def begin_step(self, number: int) -> None:
         if number != self._number + 1:  # A recorded step lay between: look at the model afresh.
@@ -126,9 +120,9 @@ class TorchGuard:
         self._judge_writes()
 
     def _judge_writes(self) -> None:
-        """A loop that updates by hand may also write in ways that are not seen."""
+        """The loop's own. One that updates by hand may also write unseen, so all weights count."""
         leaves = self._tape.all_leaves() if self._by_hand else ()
-        self._judge([leaf for leaf in leaves if leaf.requires_grad and not is_freed(leaf)])
+        self._judge([leaf for leaf in leaves if leaf.requires_grad])
 
     def _judge(self, updated: list[torch.Tensor]) -> None:
         if (broken := self._weights.judge(updated)) is not None:
@@ -212,28 +206,30 @@ class TorchGuard:
         if not written:
             tape.add_results(entry, results)
         tape.copy_shared(entry, results[0][1] if results else None)
+        if any(tensor.is_floating_point() for _, tensor in results):
+            tape.fold_arguments()
         if read or (type(result) is float and not math.isfinite(result)):
-            self._probe(entry, partial(_probe_argument, entry.location), result, args, kwargs)
+            numbers.probe_read(self._probes, entry, args)
         if func == _SET_GRADIENT:
             tape.gradients_changed()
             self._gradients.edit()
         if frame.f_code is grad_scaler.GradScaler.scale.__code__ and name == "mul":
             self._scaled, self._gradients.scale = (id(result), args[0].detach()), args[1].clone()
         elif (
-            len(results) == 1
-            and _is_number(result)
+            numbers.are_computed(tape, name, args, result)
             and frame.f_code.co_filename not in _KEEP_FINITE
         ):
-            self._probe(entry, partial(_probe_scalar, entry.location), result)
+            numbers.probe_computed(self._probes, self._tape, entry, result)
         if len(tape.entries) > 10_000:
             self._shorten()
         return result
 
     def _note_write(self, owners: Iterable[torch.Tensor], arguments: Any, frame: FrameType) -> None:
-        if weights := [one for one in owners if is_weight(one) and not is_lazy(one)]:
-            write = Write(user_line(frame), self._tape.provenance(arguments))
-            for weight in weights:
-                self._weights.before_write(weight, write)
+        if weights := [one for one in owners if is_weight(one) and is_dense(local_part(one))]:
+            write = self._tape.write_of(arguments, frame)
+            if self._weights.must_judge_before(write):
+                self._judge([])
+            self._weights.before_write(weights, write)
 
     def _is_hidden(self, frame: FrameType) -> bool:
         """Inside an autograd.Function, which is taped whole, or inside a torch.func transform."""
@@ -346,6 +342,7 @@ class TorchGuard:
         self._entry = tape.add(Action.MODEL, callee, (args, kwargs), frame)
         self._entry.settings = [(tree, ModuleSettings(tree)) for tree in trees]
         self._entry.failed = True
+        tape.fold_arguments()
         if not isinstance(callee, torch.nn.Module):
             self._marks = self._training_marks()
 
@@ -375,15 +372,12 @@ class TorchGuard:
         module = unwrap(entry.callee) if is_module else None
         if module is self._root or not is_module:
             self._root_ran = self._saw_model = True
-            probe = partial(_probe_outputs, self._next_place())
+            self._probe(entry, partial(_probe_outputs, self._next_place()), result)
         elif not self._root_ran and (self._root is None or self._is_part(module)):
             self._saw_model = True
-            probe = partial(_probe_outputs, _LAST_PART)
-        elif _is_number(result):
-            probe = partial(_probe_scalar, entry.location)
-        else:
-            return
-        self._probe(entry, probe, result)
+            self._probe(entry, partial(_probe_outputs, _LAST_PART), result)
+        elif numbers.is_number(result):
+            numbers.probe_computed(self._probes, self._tape, entry, result)
 
     def _is_part(self, module: Any) -> bool:
         if id(vars(module)) not in self._parts:
@@ -416,7 +410,7 @@ class TorchGuard:
 
     def before_update(self, optimizer: Any, *, nested: bool) -> None:
         self.optimizer_seen = True
-        self._optimizers.add(optimizer)
+        self._optimizers[id(optimizer)] = optimizer
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         if nested:
             self._tape.obstacle = "an optimizer updates weights in the middle of it"
@@ -488,24 +482,26 @@ class TorchGuard:
         self._alarming = found
         if not found:
             return None
-        order = ("loss", "output", "gradient")
-        first = min(found, key=lambda one: (one.place in _SCALARS, order.index(one.victim)))
+        first = min(found, key=_rank)
         harmful = (
             first.victim != "gradient"
             or self._applied
             or not (self.optimizer_seen or self._gradients.scale is not None)
         )
-        if first.place == _COMPUTED and first.value != "nan" and self._backwards:
-            harmful = False  # unless a replay shows it: this may be a mask's, or a first best loss
         weights_bad = any(map(self._weights.is_broken, self._tape.all_leaves()))
+        if (
+            numbers.is_unread(first) and self._backwards
+        ):  # In a step without one, it may be the loss.
+            return Alarm(NUMBER, first.name, False, weights_bad)
         return Alarm(first.victim, first.name, harmful, weights_bad)
 
     def tolerate(self) -> None:
-        self._judge_writes()
-        self._weights.forget()  # The replay has found no harm in what they hold now.
-        self._weights.count([leaf for leaf in self._tape.all_leaves() if leaf.requires_grad])
+        if any(one.victim == "output" for one in self._alarming):  # A weight may hold that mask.
+            self._judge_writes()
+            self._weights.forget()
+            self._weights.count([leaf for leaf in self._tape.all_leaves() if leaf.requires_grad])
         for one in self._alarming:
-            if one.place in _SCALARS:
+            if isinstance(one.place, numbers.Place):
                 self._tolerated.add(one)
             elif one.victim == "output" and one.value != "nan":
                 self._tolerated.add(one)
@@ -563,20 +559,10 @@ def _probe_losses(place: Hashable, probes: Probes, result: Any, args: Any, kwarg
         probes.add("loss", "loss", place, loss)
 
 
-def _is_number(result: Any) -> bool:
-    return isinstance(result, torch.Tensor) and not result.is_nested and result.numel() == 1
-
-
-def _probe_scalar(location: str | None, probes: Probes, result: Any, *call: Any) -> None:
-    """Any single number may be a loss or a metric. A replay tells whether it does harm."""
-    for _, tensor in results_of(result):
-        probes.add("loss", f"the number computed at {location}", _COMPUTED, tensor)
-
-
-def _probe_argument(location: str | None, probes: Probes, result: Any, args: Any, _: Any) -> None:
-    """Python has read it, as it reads a validation loss."""
-    for _, tensor in results_of(args[0]):
-        probes.add("loss", f"the number read at {location}", _READ, tensor)
+def _rank(one: Sighting) -> tuple[bool, int, bool]:
+    """The surest sign of harm comes first."""
+    victim = ("loss", "output", "gradient").index(one.victim)
+    return numbers.is_unread(one), victim, isinstance(one.place, numbers.Place)
 
 
 def _call_method(name: str, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:

@@ -260,6 +260,7 @@ def _in_one_call(original: Callable[..., None]) -> Callable[..., None]:
 
     def zero_grad(optimizer: Any, *args: Any, **kwargs: Any) -> None:
         with ExitStack() as during:
+            # The default is looked up, since programs patch in that of PyTorch 1.
             given = (*args, *kwargs.values()) or getattr(
                 original, "__wrapped__", original
             ).__defaults__

@@ -10,7 +10,13 @@ import torch
 
 from graphwidget.recorders.pytorch import fused_pass
 from graphwidget.recorders.pytorch.arrays import PLAIN
-from graphwidget.recorders.pytorch.guard.probes import REDUCIBLE, floats_of, is_sharded, read
+from graphwidget.recorders.pytorch.guard.probes import (
+    REDUCIBLE,
+    floats_of,
+    is_freed,
+    is_sharded,
+    read,
+)
 from graphwidget.recorders.pytorch.parallel_pass import with_team
 
 _CODES = {
@@ -35,7 +41,7 @@ class Norm:
                 if elements is None:
                     continue
                 tensor = elements
-            if not tensor.is_meta:
+            if not (tensor.is_meta or is_freed(tensor)):
                 groups.setdefault((tensor.device, tensor.dtype), []).append(tensor)
         self._parts = [_foreach_norm(group) for group in groups.values()]
 

@@ -7,10 +7,13 @@ from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from graphwidget.recorders.pytorch.arrays import PLAIN, has_memory
+from graphwidget.recorders.pytorch.guard.arguments import Slot
 
 REDUCIBLE = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_PACKED = getattr(torch, "float4_e2m1fn_x2", None)  # It has no NaN, no infinity and no ops.
 
 
 class Sighting(NamedTuple):
@@ -23,7 +26,9 @@ class Sighting(NamedTuple):
 def floats_of(tensor: torch.Tensor) -> torch.Tensor | None:
     """The floating-point numbers that this process holds of it, as an ordinary tensor."""
     tensor = getattr(tensor, "_local_tensor", tensor)
-    if tensor.is_meta or not (tensor.is_floating_point() or tensor.is_complex()):
+    if tensor.is_meta or tensor.dtype is _PACKED or is_lazy(tensor):
+        return None
+    if not (tensor.is_floating_point() or tensor.is_complex()):
         return None
     tensor = tensor.detach()
     if tensor.is_sparse:
@@ -75,6 +80,10 @@ def read(scalars: Sequence[torch.Tensor]) -> list[float]:
     return values
 
 
+def _ends(elements: torch.Tensor) -> Sequence[torch.Tensor]:
+    return elements.aminmax() if elements.dim() else (elements.clone(),)
+
+
 class Probes:
     def __init__(self, counted: Container[Hashable] | None = None) -> None:
         """`counted`: the outputs, by name and place, whose infinities are counted. None is all."""
@@ -82,13 +91,21 @@ class Probes:
         self._counts: dict[Hashable, tuple[torch.Tensor, int]] = {}
         self._waiting: list[tuple[str, str, Hashable, torch.Tensor]] = []
         self._sightings: list[Sighting] = []
+        self._unused: list[tuple[Slot, int, tuple[str, str, Hashable, torch.Tensor]]] = []
 
     def add(self, victim: str, name: str, place: Hashable, tensor: torch.Tensor) -> None:
         if (elements := floats_of(tensor)) is not None:
-            ends = elements.aminmax() if elements.dim() else (elements.clone(),)
-            self._waiting += [(victim, name, place, end) for end in ends]
+            self._waiting += [(victim, name, place, end) for end in _ends(elements)]
             if victim == "output" and (self._counted is None or (name, place) in self._counted):
                 self._counts[name, place] = elements.isinf().count_nonzero(), elements.numel()
+
+    def add_unless_folded(
+        self, name: str, place: Hashable, number: torch.Tensor, slot: Slot
+    ) -> None:
+        """A later op may mend it, as `nan_to_num` does. If not, that op's result will show it."""
+        if (elements := floats_of(number)) is not None:
+            ends = _ends(elements)
+            self._unused += [(slot, slot.folds, ("loss", name, place, end)) for end in ends]
 
     def infinite_share(self, sighting: Sighting) -> float:
         """Of the output's elements. NaN if they were not counted."""
@@ -102,7 +119,8 @@ class Probes:
 
     def sightings(self) -> list[Sighting]:
         """Those that are not finite."""
-        waiting, self._waiting = self._waiting, []
+        waiting = self._waiting + [one for slot, then, one in self._unused if slot.folds == then]
+        self._waiting, self._unused = [], []
         for probe, value in zip(waiting, read([probe[3] for probe in waiting]), strict=True):
             if not math.isfinite(value):
                 self._sightings.append(Sighting(*probe[:3], str(value)))

@@ -53,7 +53,7 @@ class _Alone(TorchDispatchMode):
 
 
 class _CopyOnWrite(TorchDispatchMode):
-    """Lets a replay take back what it does to weights, large buffers and generators."""
+    """Lets a replay take back what it does to generators, and to tensors from before the step."""
 
     supports_higher_order_operators = True
 
@@ -65,7 +65,9 @@ class _CopyOnWrite(TorchDispatchMode):
         super().__init__()
         self._undo = undo
         self.watched: dict[int, torch.Tensor] = {}  # by their memory
-        self.written: dict[Hashable, torch.Tensor] = {}  # those, by the place that was written
+        self.others: set[int] = set()  # memory that is only restored, as a GradScaler's counter
+        self._saved: set[Hashable] = set()
+        self.written: dict[int, torch.Tensor] = {}  # those of `watched`
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         schema, kwargs = describe(func), kwargs or {}
@@ -78,11 +80,14 @@ class _CopyOnWrite(TorchDispatchMode):
         return func(*args, **kwargs)
 
     def _save(self, tensor: torch.Tensor) -> None:
-        if is_dense(tensor) and (owner := self.watched.get(memory_of(tensor))) is not None:
+        memory = memory_of(tensor)
+        if is_dense(tensor) and (memory in self.watched or memory in self.others):
             place = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-            if place not in self.written:
-                self.written[place] = owner
+            if place not in self._saved:
+                self._saved.add(place)
                 self._undo.callback(Original.of(tensor).restore)
+            if memory in self.watched:
+                self.written[memory] = self.watched[memory]
 
 
 class Replayer:
@@ -152,6 +157,7 @@ class Replayer:
         for tensor in held:
             self._writes.watched[memory_of(tensor)] = tensor
             undo.callback(_rebind, tensor, tensor.detach())
+        self._writes.others = set(map(memory_of, tape.given_tensors()))
         for tensor in (*written, *held):
             if not tensor.is_inference():  # A graph that the user still needs may have saved it.
                 undo.enter_context(torch.autograd._unsafe_preserve_version_counter(tensor))

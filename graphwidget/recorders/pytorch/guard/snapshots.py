@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from graphwidget.recorders.pytorch.arrays import has_memory
 from graphwidget.recorders.pytorch.guard.sharding import trained_tensors
 
 SMALL_BYTES = 2**20  # copied at every step without a thought
@@ -155,7 +156,7 @@ class ModuleTree:
     def state(self) -> list[torch.Tensor]:
         """Buffers, and tensors held as plain attributes."""
         held = (holder[key] for holder, key in self._holders if key in holder)
-        return [tensor for tensor in held if isinstance(tensor, torch.Tensor) and is_dense(tensor)]
+        return [t for t in held if isinstance(t, torch.Tensor) and is_dense(t) and has_memory(t)]
 
     def copy_state(self, large: LargeState) -> list[Original]:
         """Good until the next call. A large tensor is left out unless it was seen to change."""

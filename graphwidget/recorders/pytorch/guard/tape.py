@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,7 +11,9 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
 
 from graphwidget.recorders.pytorch.arrays import is_host_shared
 from graphwidget.recorders.pytorch.containers import named_results
@@ -27,11 +30,13 @@ from graphwidget.recorders.pytorch.guard.snapshots import (
     is_dense,
     version_of,
 )
+from graphwidget.recorders.pytorch.guard.weights import Write
 from graphwidget.recorders.pytorch.source_lines import user_line
 
 _LARGEST_COPY = 2**26  # bytes, of one tensor that the step may write into
 _MOST_BYTES = 2**28
 _MOST_ENTRIES = 2000
+_FLOAT = (float, np.floating)
 
 
 class Action(Enum):
@@ -56,6 +61,7 @@ class Entry:
     results: dict[str, Slot] = field(default_factory=dict)
     refills: list[Original] = field(default_factory=list)  # arguments that NumPy may write into
     failed: bool = False
+    from_nothing: bool = False  # as a `Slot` is
     leaves: list[torch.Tensor] = field(default_factory=list)  # that were updated or cleared
     finite: bool = True  # whether the update's gradients were
     # Takes the same probes of the replay's result as the guard took of the step's.
@@ -90,6 +96,8 @@ class Tape:
         self._copied: set[int] = set()
         self._shared: set[int] = set()  # memory that NumPy can write without a trace
         self._shared_arguments: list[torch.Tensor] = []  # of the entry that was added last
+        self._slots_used: list[Slot] = []  # likewise
+        self._met_empty = False  # likewise
         self._bytes = 0
 
     @property
@@ -104,25 +112,46 @@ class Tape:
 
     def add(self, action: Action, callee: Any, arguments: Any, frame: FrameType | None) -> Entry:
         refer = self._refer_and_copy if action is Action.MODEL else self._refer_to_argument
-        self._shared_arguments = []
+        self._shared_arguments, self._slots_used, self._met_empty = [], [], False
         frozen = freeze(arguments, refer)
         random = RandomState(self.devices, of_python=action is Action.MODEL)
         entry = Entry(action, callee, frozen, user_line(frame), Modes.now(self.devices), random)
+        entry.from_nothing = self._met_empty or any(s.from_nothing for s in self._slots_used)
         self.entries.append(entry)
         if action is Action.MODEL:
             self.copy_shared(entry, None)
         return entry
+
+    def fold_arguments(self) -> None:
+        """The entry that was added last has made other floats of its arguments."""
+        for slot in self._slots_used:
+            slot.folds += 1
+
+    def used_numbers(self) -> bool:
+        """Whether the entry that was added last was given numbers that are being watched."""
+        return any(slot.numbers for slot in self._slots_used)
+
+    def slot_of(self, tensor: torch.Tensor) -> Slot | None:
+        known = self._slots.get(id(tensor))
+        return known[1] if known is not None and known[0]() is tensor else None
+
+    def given_tensors(self) -> list[torch.Tensor]:
+        """Those from before the step."""
+        return [tensor for tensor, _, _ in self._given.values()]
 
     def add_clearing(self, leaves: list[torch.Tensor]) -> None:
         if not self.entries or self.entries[-1].action is not Action.CLEAR:
             self.entries.append(Entry(Action.CLEAR))
         self.entries[-1].leaves += leaves
 
-    def provenance(self, arguments: Any) -> Callable[[float], bool]:
-        """Tells if an infinity came to them as a literal, or in a tensor from before the step."""
-        return partial(self._brings, freeze(arguments, self._refer_quietly))
+    def write_of(self, arguments: Any, frame: FrameType) -> Write:
+        """A write into a weight, whether or not it goes on the tape."""
+        frozen = freeze(arguments, self._refer_quietly)
+        literal = any(isinstance(part, _FLOAT) and math.isinf(part) for part in parts_of(frozen))
+        return Write(user_line(frame), literal, partial(self._brings, frozen))
 
     def _brings(self, frozen: Any, infinity: float) -> bool:
+        """Whether arguments got it from a literal, or from a tensor that the step only read."""
         parts = list(parts_of(frozen))
         slots = {part for part in parts if isinstance(part, Slot)}
         for entry in reversed(self.entries):
@@ -133,7 +162,7 @@ class Tape:
                     slots.update(part for part in own if isinstance(part, Slot))
         given = [part for part in parts if isinstance(part, torch.Tensor)]
         written = {memory_of(t) for t, _, then in self._given.values() if version_of(t) != then}
-        return any(isinstance(part, float) and part == infinity for part in parts) or any(
+        return any(isinstance(part, _FLOAT) and part == infinity for part in parts) or any(
             infinity in infinite_ends(tensor)
             for tensor in given
             if not (is_weight(tensor) or memory_of(tensor) in written)
@@ -141,10 +170,7 @@ class Tape:
 
     def _refer_quietly(self, tensor: torch.Tensor) -> Any:
         """Without making it part of the replay."""
-        known = self._slots.get(id(tensor))
-        if known is not None and known[0]() is tensor:
-            return known[1]
-        return tensor if self.leaf_of(tensor) is None else None
+        return self.slot_of(tensor) or (tensor if self.leaf_of(tensor) is None else None)
 
     def copy_shared(self, entry: Entry, result: torch.Tensor | None) -> None:
         """A staging buffer holds another batch at each use. A data set is not copied whole."""
@@ -161,7 +187,7 @@ class Tape:
     def add_results(self, entry: Entry, results: Iterable[tuple[str, torch.Tensor]]) -> None:
         for name, tensor in results:
             if id(tensor) not in self._given and not isinstance(tensor, torch.nn.Parameter):
-                entry.results[name] = slot = Slot()
+                entry.results[name] = slot = Slot(from_nothing=entry.from_nothing)
                 self._slots[id(tensor)] = weakref.ref(tensor), slot
                 self._note_device(tensor)
 
@@ -228,15 +254,17 @@ class Tape:
 
     def _refer_to_argument(self, tensor: torch.Tensor) -> Any:
         reference = self._refer(tensor)
+        if isinstance(reference, Slot):
+            self._slots_used.append(reference)
+        self._met_empty |= not (is_lazy(tensor) or tensor.numel())
         if self._shared and memory_of(tensor) in self._shared:
             self._shared_arguments.append(tensor)
         return reference
 
     def _refer(self, tensor: torch.Tensor) -> Any:
-        known = self._slots.get(id(tensor))
-        if known is not None and known[0]() is tensor:
-            known[1].last_use = len(self.entries)
-            return known[1]
+        if (slot := self.slot_of(tensor)) is not None:
+            slot.last_use = len(self.entries)
+            return slot
         if not tensor.requires_grad and (leaf := self.leaf_of(tensor)) is not None:
             return GradientOf(leaf)
         if (given := self._given.get(id(tensor))) is not None:

@@ -12,12 +12,13 @@ from typing import NamedTuple
 import torch
 
 from graphwidget.recorders.pytorch.guard.norm import Norm
-from graphwidget.recorders.pytorch.guard.probes import infinite_ends, is_freed
+from graphwidget.recorders.pytorch.guard.probes import infinite_ends
 from graphwidget.recorders.pytorch.spoiled_state import infinities_in
 
 
 class Write(NamedTuple):
     location: str | None
+    literal: bool  # an infinity is among its own arguments
     brings: Callable[[float], bool]  # whether it was given this infinity, and did not compute it
 
 
@@ -31,6 +32,7 @@ class WeightCheck:
         self._held: dict[int, float] = {}  # infinities before the step's writes, by the weight's id
         self._written: dict[int, tuple[torch.Tensor, list[Write]]] = {}
         self._told: set[int] = set()
+        self._after_literal = False
 
     def forget(self) -> None:
         """The weights may have changed unseen. Each is counted again before its next write."""
@@ -42,34 +44,41 @@ class WeightCheck:
             finite = math.isfinite(Norm(unsure).read())
             self._held |= {id(w): 0 if finite else infinities_in(w) for w in unsure}
 
-    def before_write(self, weight: torch.Tensor, write: Write) -> None:
-        if id(weight) not in self._written:
-            self.count([weight])
-            self._written[id(weight)] = weight, []
-        self._written[id(weight)][1].append(write)
+    def must_judge_before(self, write: Write) -> bool:
+        """A masking is judged alone, so that it excuses only what it has added."""
+        return write.literal or self._after_literal
+
+    def before_write(self, weights: list[torch.Tensor], write: Write) -> None:
+        self.count([weight for weight in weights if id(weight) not in self._written])
+        for weight in weights:
+            self._written.setdefault(id(weight), (weight, []))[1].append(write)
+        self._after_literal = write.literal
 
     def judge(self, updated: list[torch.Tensor]) -> Broken | None:
-        """Those, and all that were written since the last time. A broken one is told once."""
-        written, self._written = self._written, {}
-        weights = updated
-        if written:
-            weights = [weight for weight in updated if id(weight) not in written]
-            weights += [weight for weight, _ in written.values() if not is_freed(weight)]
+        """Looks at the updated weights, and at those that the loop has written since last time.
+
+        A broken one is told once, unless it is mended in between.
+        """
+        written, self._written, self._after_literal = self._written, {}, False
+        weights = (
+            [weight for weight in updated if id(weight) not in written] if written else updated
+        )
+        weights = weights + [weight for weight, _ in written.values()]
         if not weights or math.isfinite(Norm(weights).read()):
             if self._told:
                 self._told -= set(map(id, weights))
             return None
-        found = [
-            (weight, writes)
+        writes = {key: made for key, (_, made) in written.items()}
+        broken = [
+            weight
             for weight in weights
-            if id(weight) not in self._told
-            and self._broke(weight, writes := written.get(id(weight), (None, []))[1])
+            if id(weight) not in self._told and self._broke(weight, writes.get(id(weight), []))
         ]
-        if not found:
+        if not broken:
             return None
-        broken, writes = [weight for weight, _ in found], found[0][1]
         self._told.update(map(id, broken))
-        return Broken(broken, writes[-1].location if writes else None)
+        by_hand = writes.get(id(broken[0]))
+        return Broken(broken, by_hand[-1].location if by_hand else None)
 
     def _broke(self, weight: torch.Tensor, writes: list[Write]) -> bool:
         before, now = self._held.get(id(weight), 0), infinities_in(weight)
@@ -79,7 +88,7 @@ class WeightCheck:
         if now <= before or not now:
             return False
         ends = infinite_ends(weight)
-        return not all(any(write.brings(end) for write in writes) for end in ends)
+        return not (writes and all(write.brings(end) for write in writes for end in ends))
 
     def is_broken(self, weight: torch.Tensor) -> bool:
         found = infinities_in(weight)

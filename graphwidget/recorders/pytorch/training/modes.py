@@ -11,6 +11,7 @@ from torch import nn
 
 from graphwidget.recorders.pytorch.calls import PlacedOp, drops_out
 from graphwidget.recorders.pytorch.modules import ModuleTree
+from graphwidget.recorders.pytorch.wrappers import is_training
 from graphwidget.runs.training_facts import TrainingFacts
 
 
@@ -38,7 +39,7 @@ class Modes:
         deferred = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
         with_grad = torch.is_grad_enabled() or deferred
         scope = self._modules.stack[-1].stem
-        self._calls.append(_Outermost(module, scope, line, module.training, with_grad))
+        self._calls.append(_Outermost(module, scope, line, is_training(module), with_grad))
         if with_grad and not self._training_began:
             self._training_began = True
             if found := _autocast_of(module):
@@ -60,9 +61,9 @@ class Modes:
     def _in_eval(self) -> bool:
         """`eval()` does not reach a module that is made in `forward`, or kept in a plain list."""
         *callers, inner = (call.module for call in self._modules.stack if call.module is not None)
-        if not (inner.training and callers):
-            return not inner.training
-        return not any(caller.training or inner in caller.modules() for caller in callers)
+        if not (is_training(inner) and callers):
+            return not is_training(inner)
+        return not any(is_training(caller) or inner in caller.modules() for caller in callers)
 
     def describe(self, facts: TrainingFacts, updated: Container[int]) -> None:
         """`updated` has the ids of the weights that an update was given a gradient for."""
@@ -93,7 +94,7 @@ def _autocast_of(module: nn.Module) -> tuple[str, tuple[str, str] | None] | None
 
 
 def _has_dropout(module: nn.Module) -> bool:
-    if module.training:
+    if is_training(module):
         return False
     if isinstance(module, nn.modules.dropout._DropoutNd):
         return bool(module.p > 0)

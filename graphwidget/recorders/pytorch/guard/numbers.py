@@ -1,0 +1,64 @@
+"""Probes the single numbers that a loop computes or reads. Any may be a loss or a metric."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from graphwidget.recorders.pytorch.guard.probes import Probes, Sighting
+from graphwidget.recorders.pytorch.guard.tape import Entry, Tape, results_of
+
+_HANDS_ON = ("detach", "cpu", "to", "float")
+
+
+class Place(NamedTuple):
+    """A harmless mean over no elements must not excuse the other NaNs of its line."""
+
+    read: bool  # by Python, and not only computed
+    from_nothing: bool
+
+
+def is_number(result: Any) -> bool:
+    return isinstance(result, torch.Tensor) and not result.is_nested and result.numel() == 1
+
+
+def is_unread(sighting: Sighting) -> bool:
+    return isinstance(sighting.place, Place) and not sighting.place.read
+
+
+def are_computed(tape: Tape, name: str, args: tuple[Any, ...], result: Any) -> bool:
+    """Whether the op that was taped last gave one, or a stack of them."""
+    if not isinstance(result, torch.Tensor) or "empty" in name:
+        return False
+    if name == "stack":
+        return result.dim() == 1
+    if name == "__getitem__" and tape.slot_of(args[0]) is None:  # It may be a placeholder.
+        return False
+    return is_number(result) or (name in _HANDS_ON and tape.used_numbers())
+
+
+def probe_computed(probes: Probes, tape: Tape, entry: Entry, number: torch.Tensor) -> None:
+    label = f"the number computed at {entry.location}", Place(False, entry.from_nothing)
+    entry.probe = partial(_probe_result, *label)
+    if (slot := tape.slot_of(number)) is None:
+        entry.probe(probes, number)
+    else:
+        slot.numbers = True
+        probes.add_unless_folded(*label, number, slot)
+
+
+def probe_read(probes: Probes, entry: Entry, args: tuple[Any, ...]) -> None:
+    label = f"the number read at {entry.location}", Place(True, entry.from_nothing)
+    entry.probe = partial(_probe_argument, *label)
+    _probe_result(*label, probes, args[0])
+
+
+def _probe_result(name: str, place: Place, probes: Probes, result: Any, *_: Any) -> None:
+    for _path, tensor in results_of(result):
+        probes.add("loss", name, place, tensor)
+
+
+def _probe_argument(name: str, place: Place, probes: Probes, _: Any, args: Any, __: Any) -> None:
+    _probe_result(name, place, probes, args[0])

@@ -1,0 +1,102 @@
+"""Single numbers beside the loss, such as metrics: a guard must judge them as a recording does."""
+
+import copy
+import math
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import graphwidget as gw
+from tests.recorders.pytorch.models import Net, train
+
+either_way = pytest.mark.parametrize("every", [1, 100])
+
+
+def watch(every, after=None, before=None):
+    """Gives the diagnosis, the last step that began, and how many steps were run again."""
+    model, calls = Net(), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    model.register_forward_hook(lambda *_: calls.append(1))
+    with gw.record(model, watch="nan", every=every) as run:
+        for step in run.steps(range(8)):
+            if before:
+                before(step)
+            train(model, optimizer, torch.randn(8, 4))
+            if after:
+                after(step)
+    return run.why(), step, len(calls) - step - 1
+
+
+def score(step):
+    """NaN from step 3 on."""
+    return torch.full((2,), 2.5 - step).sqrt().sum()
+
+
+USES = {
+    "kept": lambda number, total: None,
+    "added": lambda number, total: total.add_(number),
+    "tested": lambda number, total: bool(number < 1),
+    "read": lambda number, total: float(number),
+    "stacked": lambda number, total: torch.stack([total, number]).cpu().tolist(),
+}
+
+
+@either_way
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("use", USES)
+def test_a_nan_is_traced(every, when, use):
+    total = torch.zeros(())
+    why, last, _ = watch(every, **{when: lambda step: USES[use](score(step), total)})
+    assert (last, why.step, why.op) == (3, 3, "sqrt")
+
+
+@either_way
+def test_an_empty_mean_does_not_excuse_the_other_nans_of_its_line(every):
+    def metric(step):
+        torch.full((0 if step in (1, 2) else 2,), 3.5 - step).sqrt().mean().item()
+
+    why, _, replays = watch(every, metric)
+    assert (why.step, why.op, replays) == (4, "sqrt", 0 if every == 1 else 2)
+
+
+def fill_history(step, stored):
+    stored["history"][step] = torch.ones(2).sum()
+
+
+def fill_fresh_history(step, stored):
+    torch.full((3,), math.nan)[1] = torch.ones(2).sum()
+
+
+HARMLESS = {
+    "mended": lambda step, stored: score(step).nan_to_num().item(),
+    "mended together": lambda step, stored: torch.stack([score(0), score(step)]).nanmean().item(),
+    "best": lambda step, stored: bool(score(0) < stored["best"] - 1e-3),
+    "best, read": lambda step, stored: stored["best"].item(),
+    "best, reset": lambda step, stored: stored["best"].clone(),
+    "best, saved": lambda step, stored: copy.deepcopy({"best": stored["best"]}),
+    "history": fill_history,
+    "fresh history": fill_fresh_history,
+    "placeholder": lambda step, stored: torch.full((), math.nan) * 2,
+}
+
+
+@either_way
+@pytest.mark.parametrize("case", HARMLESS)
+def test_placeholders_and_mended_numbers_stop_nothing(every, case):
+    stored = {"best": torch.tensor(math.inf), "history": torch.full((8,), math.nan)}
+    why, last, replays = watch(every, lambda step: HARMLESS[case](step, stored))
+    assert last == 7 and why.checked and not why.found and replays <= 1
+
+
+@pytest.mark.parametrize("use", ["mended", "kept", "read"])
+def test_without_a_replay_only_a_number_that_was_read_stops_the_run(use):
+    def metric(step):
+        torch.vmap(torch.neg)(torch.ones(2))
+        number = (torch.ones(()) / (step < 3)).detach()
+        {"mended": torch.nan_to_num, "kept": id, "read": float}[use](number)
+
+    why, last, _ = watch(100, metric)
+    expected = {"mended": (7, False, True), "kept": (7, False, False), "read": (3, True, True)}
+    assert (last, why.found, why.checked) == expected[use]
+    assert ("Step 3: a NaN or an infinity" in why.sentence) == (use != "mended")
