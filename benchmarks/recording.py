@@ -71,23 +71,23 @@ def compiled_training(model, tokens):
 
 GUARDED = {"watch": "nan", "every": 1_000_000}
 ROWS = [  # name, model, work, options, rounds, target
-    ("GPT-2 forward, 1×128", gpt2, forward, {}, 15, 1.3),
-    ("ResNet-50 forward, 1×3×224×224", resnet, forward, {}, 31, 1.5),
-    ("Narrow Llama, AdamW step", narrow_llama, training, {}, 41, 7),
-    ('Narrow Llama, AdamW step, `watch="nan"`', narrow_llama, training, {"watch": "nan"}, 21, None),
+    ("GPT-2 forward, 1×128", gpt2, forward, {}, 9, 1.3),
+    ("ResNet-50 forward, 1×3×224×224", resnet, forward, {}, 17, 1.5),
+    ("Narrow Llama, AdamW step", narrow_llama, training, {}, 21, 7),
+    ('Narrow Llama, AdamW step, `watch="nan"`', narrow_llama, training, {"watch": "nan"}, 11, None),
     ("GPT-2 AdamW step", gpt2, training, {}, 3, 2.5),
-    ("GPT-2 AdamW step, guarded, eager", gpt2, training, GUARDED, 61, 1.05),
-    ("GPT-2 AdamW step, guarded, compiled", gpt2, compiled_training, GUARDED, 61, 1.05),
-    ("Narrow Llama, guarded, eager", narrow_llama, training, GUARDED, 300, 1.05),
-    ("Narrow Llama, guarded, compiled", narrow_llama, compiled_training, GUARDED, 300, 1.05),
+    ("GPT-2 AdamW step, guarded, eager", gpt2, training, GUARDED, 31, 1.05),
+    ("GPT-2 AdamW step, guarded, compiled", gpt2, compiled_training, GUARDED, 31, 1.05),
+    ("Narrow Llama, guarded, eager", narrow_llama, training, GUARDED, 151, 1.05),
+    ("Narrow Llama, guarded, compiled", narrow_llama, compiled_training, GUARDED, 151, 1.05),
 ]
 
 
 def costs(model, work, rounds, options):
     """Seconds for a plain step, then the first and a typical observed step over that.
 
-    Plain and observed steps run in pairs, to meet the same load on the machine. Which comes first
-    is drawn, since a load that comes and goes can keep time with steps that take turns.
+    Steps run in fours, as ABBA, with A drawn. Both kinds then meet the same load on the machine,
+    also one that drifts, or that slows every other step, as page faults do for GPT-2.
     """
     work()
     draws = random.Random(0)
@@ -98,14 +98,18 @@ def costs(model, work, rounds, options):
             with run.step(next(numbers)):
                 work()
 
-        def pair(order):
-            times = {one: seconds(one) for one in order}
-            return times[step], times[work]
+        def timed(order):
+            times = {step: [], work: []}
+            for one in order:
+                times[one].append(seconds(one))
+            return statistics.mean(times[step]), statistics.mean(times[work])
 
-        pairs = [pair([step, work]) for _ in range(WARM_UP)]  # Work before a mark is recorded.
-        pairs += [pair(draws.sample([step, work], 2)) for _ in range(rounds)]
+        pairs = [timed([step, work]) for _ in range(WARM_UP)]  # Work before a mark is recorded.
+        for _ in range(rounds):
+            a, b = draws.sample([step, work], 2)
+            pairs.append(timed([a, b, b, a]))
     assert run.why().checked and not run.why().found
-    assert len(run.step_numbers) == (0 if "every" in options else len(pairs))
+    assert len(run.step_numbers) == (0 if "every" in options else WARM_UP + 2 * rounds)
     plain = statistics.median(plain for _, plain in pairs)
     return plain, pairs[0][0] / plain, statistics.median(a / b for a, b in pairs[WARM_UP:])
 

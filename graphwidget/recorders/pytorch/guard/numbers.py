@@ -33,7 +33,7 @@ def are_computed(tape: Tape, name: str, args: tuple[Any, ...], result: Any) -> b
     if not isinstance(result, torch.Tensor) or "empty" in name:
         return False
     if name == "stack":
-        return result.dim() == 1
+        return bool(result.dim() == 1)
     if name == "__getitem__" and tape.slot_of(args[0]) is None:  # It may be a placeholder.
         return False
     return is_number(result) or (name in _HANDS_ON and tape.used_numbers())
