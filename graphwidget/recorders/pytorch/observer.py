@@ -65,6 +65,7 @@ _MODE_FLAGS = SharedSetting(
     vars(_python_dispatch).update,
 )
 _OPTIMIZER = Phase.OPTIMIZER
+_DETACH, _detach = torch.ops.aten.detach.default, torch._C.TensorBase.detach
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _function_modes = torch._C._len_torch_function_stack
 
@@ -175,6 +176,11 @@ class Observer(TorchDispatchMode):
         try:
             if seen:
                 return self._record(builder, func, args, kwargs, frame, unobserved)
+            if func is _DETACH:  # Autograd detaches every tensor that it saves.
+                result = _detach(args[0])
+                with self._lock:
+                    builder.note_alias(result, args[0], frame)
+                return result
             result = builder.routines.run(func, args, kwargs, frame, self._lock, self._may_retry)
             if result is MISSED:
                 return self._record(builder, func, args, kwargs, frame, operator.call)
@@ -198,7 +204,7 @@ class Observer(TorchDispatchMode):
         schema = describe(func)
         if schema.ignored or (schema.allocates and _is_placeholder(args, frame)):
             return func(*args, **kwargs)
-        if schema.aliases:  # Autograd detaches every tensor that it saves.
+        if schema.aliases:
             result = func(*args, **kwargs)
             with self._lock:
                 run(builder.note_alias, result, args[0], frame)
