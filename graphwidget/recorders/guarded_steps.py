@@ -107,7 +107,8 @@ class GuardedSteps:
         if not alarm.due:
             kind = NoteKind.UNTRACED if alarm.victim == NUMBER else NoteKind.INFO
             self.notes.append(Note(f"Step {self._number}: {sentence}", kind))
-            self.guard.tolerate()
+            if alarm.victim == NUMBER:  # Once is enough.
+                self.guard.tolerate()
             return []
         self._lasting = alarm.lasting
         self._step, self._hits = step, [_hit(step, self._number, alarm, sentence)]

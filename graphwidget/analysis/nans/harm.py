@@ -233,12 +233,23 @@ def _judge(trace: Backtrack, victim: str, state: State) -> Harm | None:
 
 def _is_placeholder(evidence: Evidence, origin: Origin, chain: list[State]) -> bool:
     """A best loss starts at infinity, and a history may be filled with NaN until it is written."""
+    step, last, family = evidence.step, chain[-1].tensor, evidence.op(origin.tensor).family
+    if origin.bad is Bad.NAN and family is Family.DIVIDE:
+        listed = step.graph.columns.users[last] and _ends_in_a_list(step, last)
+        return bool(listed) and evidence.size(origin.tensor) == 1  # a score of an absent class
     if not (origin.standing is Standing.FILLER or (origin.given and origin.source >= 0)):
         return False
-    carried = all(evidence.op(link.tensor).family in CARRYING for link in chain[1:])
-    single = evidence.size(origin.source if origin.source >= 0 else origin.tensor) == 1
-    unread = not evidence.columns.users[chain[-1].tensor]
-    return (carried or single) and (origin.bad is not Bad.NAN or unread)
+    first = 0 if family in (Family.MULTIPLY, Family.DIVIDE) else 1  # A literal may spoil a result.
+    only_kept = all(_keeps_books(evidence, link.tensor) for link in chain[first:])
+    return only_kept and (origin.bad is not Bad.NAN or _is_for_python(step, last))
+
+
+def _keeps_books(evidence: Evidence, tensor: int) -> bool:
+    """Whether its op moves numbers, adds single ones, or scales one by a plain number."""
+    op = evidence.op(tensor)
+    scales = op.family in (Family.MULTIPLY, Family.DIVIDE) and len(op.operands) == 1
+    adds = op.family in (Family.ADD, Family.SUBTRACT)
+    return op.family in CARRYING or ((scales or adds) and evidence.size(tensor) == 1)
 
 
 def _spends(evidence: Evidence, state: State) -> bool:

@@ -39,6 +39,11 @@ USES = {
     "tested": lambda number, total: bool(number < 1),
     "read": lambda number, total: float(number),
     "stacked": lambda number, total: torch.stack([total, number]).cpu().tolist(),
+    "packed": lambda number, total: torch.tensor([number, 1.0]).tolist(),
+    "tested and mended": lambda number, total: number.isnan() and torch.zeros_like(number),
+    "beside a placeholder": lambda number, total: [
+        one.detach().cpu() for one in (number, torch.full((), math.nan))
+    ],
 }
 
 
@@ -60,6 +65,20 @@ def test_an_empty_mean_does_not_excuse_the_other_nans_of_its_line(every):
     assert (why.step, why.op, replays) == (4, "sqrt", 0 if every == 1 else 2)
 
 
+@either_way
+@pytest.mark.parametrize("bad", [math.inf, math.nan])
+def test_a_bad_label_of_one_element_is_no_placeholder(every, bad):
+    labels = list(torch.tensor([1, 1, 1, bad, 1, 1, 1, 1]).view(8, 1, 1))
+    why, last, _ = watch(every, lambda step: (torch.ones(1, 1) - labels[step]).square().mean())
+    assert (last, why.step, why.cause) == (3, 3, "input")
+
+
+@either_way
+def test_a_literal_nan_that_scales_a_score_is_no_placeholder(every):
+    why, _, _ = watch(every, lambda step: score(0) * torch.tensor(math.nan if step == 3 else 1.0))
+    assert why.step == 3 and "literal NaN" in why.sentence
+
+
 def fill_history(step, stored):
     stored["history"][step] = torch.ones(2).sum()
 
@@ -77,6 +96,8 @@ HARMLESS = {
     "best, saved": lambda step, stored: copy.deepcopy({"best": stored["best"]}),
     "history": fill_history,
     "fresh history": fill_fresh_history,
+    "stacked history": lambda step, stored: torch.stack([score(0), stored["history"][7]]).tolist(),
+    "absent class": lambda step, stored: torch.stack([score(0), score(0) * 0 / 0]).tolist(),
     "placeholder": lambda step, stored: torch.full((), math.nan) * 2,
 }
 
@@ -86,7 +107,7 @@ HARMLESS = {
 def test_placeholders_and_mended_numbers_stop_nothing(every, case):
     stored = {"best": torch.tensor(math.inf), "history": torch.full((8,), math.nan)}
     why, last, replays = watch(every, lambda step: HARMLESS[case](step, stored))
-    assert last == 7 and why.checked and not why.found and replays <= 1
+    assert last == 7 and why.checked and not why.found and replays <= 2
 
 
 @pytest.mark.parametrize("use", ["mended", "kept", "read"])

@@ -16,12 +16,14 @@ _LARGEST_DICT = 1000
 class Slot:
     """A tensor that the step computed. It is not held: a replay computes it again."""
 
-    __slots__ = ("folds", "from_nothing", "last_use", "numbers", "value")
+    __slots__ = ("folds", "from_nothing", "last_use", "numbers", "tested", "tests", "value")
 
     def __init__(self, *, from_nothing: bool) -> None:
         self.from_nothing = from_nothing  # an empty tensor went into it, so its NaN may be harmless
         self.numbers = False  # it is a single number, or a stack of them
-        self.folds = 0  # how many calls have made other floats of it
+        self.folds = 0  # how many calls have made other numbers of it
+        self.tests: list[Slot] = []  # the numbers that it is a test of
+        self.tested = False  # Python has read such a test of it
         self.last_use = -1  # a position on the tape
         self.value: torch.Tensor | None = None
 

@@ -13,13 +13,14 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch.amp import grad_scaler
+from torch.nn.parameter import is_lazy
 from torch.nn.utils import clip_grad
 
 from graphwidget.analysis.nans.wording import OUTSIDE_WEIGHT
 from graphwidget.recorders.contract import NUMBER, Alarm, BrokenWeights, Plan, Replay
 from graphwidget.recorders.frameworks import mentioned_by
 from graphwidget.recorders.pytorch import silent_reads
-from graphwidget.recorders.pytorch.arrays import local_part
+from graphwidget.recorders.pytorch.arrays import hides_its_data
 from graphwidget.recorders.pytorch.guard import numbers
 from graphwidget.recorders.pytorch.guard.closures import ClosureUpdates
 from graphwidget.recorders.pytorch.guard.gradients import Gradients, gradients_of
@@ -30,7 +31,6 @@ from graphwidget.recorders.pytorch.guard.snapshots import (
     LargeState,
     ModuleSettings,
     ModuleTree,
-    is_dense,
     version_of,
 )
 from graphwidget.recorders.pytorch.guard.tape import Action, Entry, Tape, is_weight, results_of
@@ -68,6 +68,7 @@ class TorchGuard:
         self.notes: list[Note] = []
         self._tolerance = Tolerance(self.notes)
         self._tolerated: set[Sighting] = set()
+        self._excused: set[str] = set()  # the names of the numbers among those
         self._weights = WeightCheck()
         self._broken: list[BrokenWeights] = []
         self._optimizers: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -206,8 +207,7 @@ class TorchGuard:
         if not written:
             tape.add_results(entry, results)
         tape.copy_shared(entry, results[0][1] if results else None)
-        if any(tensor.is_floating_point() for _, tensor in results):
-            tape.fold_arguments()
+        numbers.follow_tests(tape, entry, name, result)
         if read or (type(result) is float and not math.isfinite(result)):
             numbers.probe_read(self._probes, entry, args)
         if func == _SET_GRADIENT:
@@ -219,13 +219,13 @@ class TorchGuard:
             numbers.are_computed(tape, name, args, result)
             and frame.f_code.co_filename not in _KEEP_FINITE
         ):
-            numbers.probe_computed(self._probes, self._tape, entry, result)
+            numbers.probe_computed(self._probes, self._tape, entry, result, self._excused)
         if len(tape.entries) > 10_000:
             self._shorten()
         return result
 
     def _note_write(self, owners: Iterable[torch.Tensor], arguments: Any, frame: FrameType) -> None:
-        if weights := [one for one in owners if is_weight(one) and is_dense(local_part(one))]:
+        if weights := [one for one in owners if is_weight(one) and _can_be_read(one)]:
             write = self._tape.write_of(arguments, frame)
             if self._weights.must_judge_before(write):
                 self._judge([])
@@ -342,7 +342,6 @@ class TorchGuard:
         self._entry = tape.add(Action.MODEL, callee, (args, kwargs), frame)
         self._entry.settings = [(tree, ModuleSettings(tree)) for tree in trees]
         self._entry.failed = True
-        tape.fold_arguments()
         if not isinstance(callee, torch.nn.Module):
             self._marks = self._training_marks()
 
@@ -377,7 +376,7 @@ class TorchGuard:
             self._saw_model = True
             self._probe(entry, partial(_probe_outputs, _LAST_PART), result)
         elif numbers.is_number(result):
-            numbers.probe_computed(self._probes, self._tape, entry, result)
+            numbers.probe_computed(self._probes, self._tape, entry, result, self._excused)
 
     def _is_part(self, module: Any) -> bool:
         if id(vars(module)) not in self._parts:
@@ -503,6 +502,7 @@ class TorchGuard:
         for one in self._alarming:
             if isinstance(one.place, numbers.Place):
                 self._tolerated.add(one)
+                self._excused.add(one.name)
             elif one.victim == "output" and one.value != "nan":
                 self._tolerated.add(one)
                 share = self._replayed_probes.infinite_share(one)
@@ -541,6 +541,10 @@ class TorchGuard:
         if self._updates:
             flaw = flaw or "an update earlier in the step has changed the weights"
         return Replay(step, reproduced, flaw, tuple(replayer.recorder.notes))
+
+
+def _can_be_read(weight: torch.Tensor) -> bool:
+    return not (is_lazy(weight) or weight.is_nested or hides_its_data(weight))
 
 
 def _gradient_name(weight: str) -> str:

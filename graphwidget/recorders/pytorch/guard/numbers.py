@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +13,7 @@ from graphwidget.recorders.pytorch.guard.probes import Probes, Sighting
 from graphwidget.recorders.pytorch.guard.tape import Entry, Tape, results_of
 
 _HANDS_ON = ("detach", "cpu", "to", "float")
+_MAKES_LITERAL = ("tensor", "as_tensor", "full", "scalar_tensor")
 
 
 class Place(NamedTuple):
@@ -36,11 +39,33 @@ def are_computed(tape: Tape, name: str, args: tuple[Any, ...], result: Any) -> b
         return bool(result.dim() == 1)
     if name == "__getitem__" and tape.slot_of(args[0]) is None:  # It may be a placeholder.
         return False
-    return is_number(result) or (name in _HANDS_ON and tape.used_numbers())
+    if name in _MAKES_LITERAL and not tape.slots_used:
+        return False
+    return is_number(result) or (name in _HANDS_ON and any(s.numbers for s in tape.slots_used))
 
 
-def probe_computed(probes: Probes, tape: Tape, entry: Entry, number: torch.Tensor) -> None:
+def follow_tests(tape: Tape, entry: Entry, name: str, result: Any) -> None:
+    """A number that Python branches on counts, whatever else is made of it."""
+    used = tape.slots_used
+    if name in ("__bool__", "item"):
+        for slot in chain.from_iterable(one.tests for one in used):
+            slot.tested = True
+    elif used and isinstance(result, torch.Tensor) and result.dtype is torch.bool:
+        tests = {slot for one in used for slot in ([one] if one.numbers else one.tests)}
+        for slot in entry.results.values():
+            slot.tests = list(tests)
+
+
+def probe_computed(
+    probes: Probes, tape: Tape, entry: Entry, number: torch.Tensor, excused: Container[str]
+) -> None:
+    """It stands in for the numbers that it was made of, unless its line's NaNs are `excused`."""
+    if not (number.is_floating_point() or number.is_complex()):
+        return
     label = f"the number computed at {entry.location}", Place(False, entry.from_nothing)
+    if label[0] not in excused:
+        for used in tape.slots_used:
+            used.folds += 1
     entry.probe = partial(_probe_result, *label)
     if (slot := tape.slot_of(number)) is None:
         entry.probe(probes, number)

@@ -119,7 +119,9 @@ class Probes:
 
     def sightings(self) -> list[Sighting]:
         """Those that are not finite."""
-        waiting = self._waiting + [one for slot, then, one in self._unused if slot.folds == then]
+        waiting = self._waiting + [
+            one for slot, then, one in self._unused if slot.tested or slot.folds == then
+        ]
         self._waiting, self._unused = [], []
         for probe, value in zip(waiting, read([probe[3] for probe in waiting]), strict=True):
             if not math.isfinite(value):

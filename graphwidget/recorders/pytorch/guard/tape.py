@@ -96,7 +96,7 @@ class Tape:
         self._copied: set[int] = set()
         self._shared: set[int] = set()  # memory that NumPy can write without a trace
         self._shared_arguments: list[torch.Tensor] = []  # of the entry that was added last
-        self._slots_used: list[Slot] = []  # likewise
+        self.slots_used: list[Slot] = []  # likewise
         self._met_empty = False  # likewise
         self._bytes = 0
 
@@ -112,24 +112,15 @@ class Tape:
 
     def add(self, action: Action, callee: Any, arguments: Any, frame: FrameType | None) -> Entry:
         refer = self._refer_and_copy if action is Action.MODEL else self._refer_to_argument
-        self._shared_arguments, self._slots_used, self._met_empty = [], [], False
+        self._shared_arguments, self.slots_used, self._met_empty = [], [], False
         frozen = freeze(arguments, refer)
         random = RandomState(self.devices, of_python=action is Action.MODEL)
         entry = Entry(action, callee, frozen, user_line(frame), Modes.now(self.devices), random)
-        entry.from_nothing = self._met_empty or any(s.from_nothing for s in self._slots_used)
+        entry.from_nothing = self._met_empty or any(s.from_nothing for s in self.slots_used)
         self.entries.append(entry)
         if action is Action.MODEL:
             self.copy_shared(entry, None)
         return entry
-
-    def fold_arguments(self) -> None:
-        """The entry that was added last has made other floats of its arguments."""
-        for slot in self._slots_used:
-            slot.folds += 1
-
-    def used_numbers(self) -> bool:
-        """Whether the entry that was added last was given numbers that are being watched."""
-        return any(slot.numbers for slot in self._slots_used)
 
     def slot_of(self, tensor: torch.Tensor) -> Slot | None:
         known = self._slots.get(id(tensor))
@@ -255,7 +246,7 @@ class Tape:
     def _refer_to_argument(self, tensor: torch.Tensor) -> Any:
         reference = self._refer(tensor)
         if isinstance(reference, Slot):
-            self._slots_used.append(reference)
+            self.slots_used.append(reference)
         self._met_empty |= not (is_lazy(tensor) or tensor.numel())
         if self._shared and memory_of(tensor) in self._shared:
             self._shared_arguments.append(tensor)
