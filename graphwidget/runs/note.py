@@ -13,7 +13,7 @@ class NoteKind(Enum):
     UNOBSERVED = "unobserved"  # part of the model ran where nothing was recorded or watched
     LOST = "lost"  # steps, ranks or passes of a loop that should be in the run are missing from it
     HIT_ELSEWHERE = "hit_elsewhere"  # a hit on another rank stopped this one
-    SPOILED_STATE = "spoiled_state"  # at the end, a weight, buffer or optimizer was not finite
+    SPOILED_STATE = "spoiled_state"  # a weight, buffer, average or optimizer was not finite
     UNTRACED = "untraced"  # a number was not finite, and no step shows whether that did harm
     BODIES_UNRECORDED = "bodies_unrecorded"  # loops or branches have no values inside
     WIDENED = "widened"  # `dtype` was computed in a wider one

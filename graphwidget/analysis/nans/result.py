@@ -60,8 +60,8 @@ class Diagnosis(Showable):
     - absorbed overflow: An overflow became a finite result that may be wrong, such as a float16
       norm returning zeros.
     - absorbed into integers: It went into an `argmax`.
-    - kept in state: It stays in optimizer state, or in a buffer such as a batch norm's running
-      variance.
+    - kept in state: It stays in optimizer state, in a buffer such as a batch norm's running
+      variance, or in an average of the weights.
     - skipped without an overflow: A `GradScaler` skips the step for a fault that no smaller scale
       cures.
     - another origin: A second fault in the same pass.

@@ -216,13 +216,47 @@ def _loses_nothing(op: Producer) -> bool:
     return op.family in SELECTING or op.meaning.has(Trait.SATURATES)
 
 
+def _kept_in(evidence: Evidence, holders: set[int]) -> str | None:
+    if holders & {*evidence.step.roles.updates.values()}:
+        return "a buffer or in optimizer state, which later steps read"
+    lasting = [t for t in holders if evidence.size(t) > 1 and _outlives_the_step(evidence, t)]
+    if lasting:
+        columns = evidence.columns
+        weights = columns.first_output[columns.kind == Kind.PARAMETER].tolist()
+        if not {*map(evidence.shape, weights)}.isdisjoint(map(evidence.shape, lasting)):
+            return "a tensor in the shape of a weight, such as its average"
+    return None
+
+
+def _outlives_the_step(evidence: Evidence, tensor: int) -> bool:
+    """Whether it is the last that the step wrote into a tensor from before the step."""
+    columns = evidence.columns
+    later = (int(columns.first_output[reader]) for reader in columns.users[tensor])
+    if _overwritten_by(evidence, tensor) is None or any(
+        result >= 0 and _overwritten_by(evidence, result) == tensor for result in later
+    ):
+        return False
+    while tensor >= 0 and (earlier := _overwritten_by(evidence, tensor)) is not None:
+        tensor = earlier
+    return tensor < 0 or evidence.kind(tensor) is Kind.INPUT
+
+
+def _overwritten_by(evidence: Evidence, tensor: int) -> int | None:
+    """What it took the place of: -1 if the step had not seen that, and None if it is new."""
+    op, columns = evidence.op(tensor), evidence.columns
+    if not op.meaning.has(Trait.IN_PLACE):
+        return None
+    if op.operation == "assign":
+        return next((int(columns.first_output[node]) for node in columns.controls[op.node]), -1)
+    return op.operands[0] if op.operands and op.operands[0] < tensor else None
+
+
 def _note_vanished(
     evidence: Evidence, origin: Origin, spread: list[State], outcomes: Survey
 ) -> None:
     columns, holders = evidence.columns, {state.tensor for state in spread}
-    if origin.source < 0 and not origin.given and holders & {*evidence.step.roles.updates.values()}:
-        outcome = "it stays in a buffer or in optimizer state, which later steps read"
-        outcomes.warnings.append(_outcome(origin, KEPT, outcome))
+    if origin.source < 0 and not origin.given and (place := _kept_in(evidence, holders)):
+        outcomes.warnings.append(_outcome(origin, KEPT, f"it stays in {place}"))
         return
     outcome = "it reaches no result"
     for tensor in sorted(holders):

@@ -50,6 +50,14 @@ def non_finite_state(model: torch.nn.Module) -> Iterator[tuple[str, float]]:
             yield name, infinities
 
 
+def spoiled_state_of(optimizer: Any) -> str | None:
+    for state in optimizer.state.values():
+        for key, value in state.items() if isinstance(state, dict) else ():
+            if isinstance(value, torch.Tensor) and _is_spoiled(value, may_mask=True):
+                return f"the {key} of {type(optimizer).__name__}"
+    return None
+
+
 class StateCheck:
     """Compares the state at the end of a recording with that at its start."""
 
@@ -71,9 +79,4 @@ class StateCheck:
                 tensor, may_mask=not name.endswith(_RUNNING_STATISTICS)
             ):
                 return name
-        for optimizer in optimizers:
-            for state in optimizer.state.values():
-                for key, value in state.items() if isinstance(state, dict) else ():
-                    if isinstance(value, torch.Tensor) and _is_spoiled(value, may_mask=True):
-                        return f"the {key} of {type(optimizer).__name__}"
-        return None
+        return next(filter(None, map(spoiled_state_of, optimizers)), None)

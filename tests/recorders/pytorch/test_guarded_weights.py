@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import math
 
 import pytest
@@ -72,6 +73,8 @@ MASKINGS = {
     "data": lambda job: job.bias.data[2:].fill_(-math.inf),
     "added": lambda job: job.bias.data.add_(MASK),
     "copied": lambda job: job.bias.copy_(job.bias.masked_fill(MASK.isinf(), -math.inf)),
+    "log": lambda job: job.bias.add_(MASK.isfinite().float().log()),
+    "added, then decayed": lambda job: job.bias.add_(MASK).mul_(0.99),
     "init": lambda job: nn.init.constant_(job.bias[2:], -math.inf),
 }
 HUGE = torch.tensor([0, 0, 3e19])
@@ -89,6 +92,10 @@ FAULTS = {
         (3, BEFORE_UPDATE): aim_at_overflow,
     },
     "write, then masked": {(3, END): lambda job: (job.bias.add_(HUGE, alpha=-2e19), by_index(job))},
+    "write, then a mask added": {
+        (3, END): lambda job: job.bias.add_(HUGE, alpha=-2e19).add_(MASK),
+    },
+    "log of counts": {(3, END): lambda job: job.bias.add_(torch.tensor([5.0, 2, 0]).log())},
     "write at the start": {(3, START): lambda job: job.bias.add_(HUGE * -2e19)},
     "write at the end": {(3, END): lambda job: job.bias.add_(HUGE, alpha=-2e19)},
 }
@@ -104,8 +111,9 @@ def test_a_weight_may_be_masked_in_the_middle_of_training(every, softmax, moment
     assert job.bias[2] == -math.inf and why.checked and not why.found
 
 
-def test_a_mask_that_is_written_between_steps_passes_where_it_reaches_the_output():
-    job = Job()
+@pytest.mark.parametrize("softmax", [False, True])
+def test_a_mask_may_be_written_between_steps(softmax):
+    job = Job(softmax=softmax)
     with gw.record(job.model, watch="nan", every=100) as run:
         for number in range(6):
             with run.step(number):
@@ -113,6 +121,29 @@ def test_a_mask_that_is_written_between_steps_passes_where_it_reaches_the_output
             if number == 2:
                 job.bias.data.add_(MASK)
     assert number == 5 and not run.why().found
+
+
+@pytest.mark.parametrize("moment", [START, END])
+def test_a_mask_may_be_written_through_numpy(moment):
+    edits = {(3, moment): lambda job: job.bias.detach().numpy()[2:].fill(-math.inf)}
+    why = Job(softmax=True).why(100, edits)
+    assert why.checked and not why.found
+
+
+def test_an_unseen_write_of_another_infinity_is_no_mask():
+    job = Job()
+    job.model[1] = nn.Sigmoid()
+    why = job.why(100, {(3, END): lambda job: job.bias.detach().numpy()[2:].fill(math.inf)})
+    assert why.found and "0/bias holds +inf" in why.sentence
+
+
+@pytest.mark.parametrize("every", [1, 100])
+def test_a_masked_model_may_be_copied_into_another(every):
+    job = Job()
+    best = copy.deepcopy(job.model)
+    save = {(4, END): lambda job: best.load_state_dict(job.model.state_dict())}
+    why = job.why(every, {(2, END): by_index} | save)
+    assert best[0].bias[2] == -math.inf and "No NaN or infinity did harm" in why.sentence
 
 
 @pytest.mark.parametrize("every", [1, 2, 4, 100])
@@ -169,7 +200,39 @@ def test_an_average_of_the_weights_that_breaks_is_no_all_clear(marked):
     assert (f"step 3 (by hand, test_guarded_weights.py:{line})" in why.sentence) == marked
 
 
-def test_optimizer_state_that_overflows_in_the_last_steps_is_no_all_clear():
+AVERAGINGS = {
+    "add": lambda average, weight: average.mul_(0.9).add_(weight, alpha=0.1),
+    "lerp": lambda average, weight: average.data.lerp_(weight, 0.1),
+    "copy": lambda average, weight: average.copy_(0.9 * average + 0.1 * weight),
+    "foreach": lambda average, weight: torch._foreach_lerp_([average], [weight], 0.1),
+}
+
+
+@pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.parametrize("fate", ["sound", "broken", "mended"])
+@pytest.mark.parametrize("averaging", AVERAGINGS)
+def test_an_average_in_a_plain_tensor_is_judged_too(every, fate, averaging):
+    job = Job()
+    average = job.bias.detach().clone()
+
+    def update(job):
+        AVERAGINGS[averaging](average, job.bias / (fate == "sound"))
+        if fate == "mended":
+            average.nan_to_num_()
+
+    why = job.why(every, {(3, END): update})
+    assert not why.found and ("step 3" in why.sentence) == (fate == "broken")
+    assert ("No NaN or infinity did harm" in why.sentence) == bool(average.isfinite().all())
+
+
+@pytest.mark.parametrize("every", [1, 100])
+def test_a_temporary_in_the_shape_of_a_weight_is_no_state(every):
+    why = Job().why(every, {(3, END): lambda job: (job.bias / 0).mul_(2)})
+    assert "No NaN or infinity did harm" in why.sentence
+
+
+@pytest.mark.parametrize("outlives", [True, False], ids=["kept", "collected"])
+def test_optimizer_state_that_overflows_in_the_last_steps_is_no_all_clear(outlives):
     model = nn.Linear(4, 1).half()
     optimizer = torch.optim.Adam(model.parameters(), eps=1e-3)
     with gw.record(model, watch="nan", every=100) as run:
@@ -177,7 +240,11 @@ def test_optimizer_state_that_overflows_in_the_last_steps_is_no_all_clear():
             (model(torch.ones(4).half()).float() * (3e4 if number == 3 else 1)).backward()
             optimizer.step()
             optimizer.zero_grad()
-    assert model.weight.isfinite().all() and "exp_avg_sq of Adam" in run.why().sentence
+        if not outlives:
+            del optimizer
+            gc.collect()
+    assert model.weight.isfinite().all()
+    assert "step 3 left a NaN or an infinity in the exp_avg_sq of Adam" in run.why().sentence
 
 
 def test_state_that_may_be_non_finite_is_not_reported():

@@ -61,6 +61,13 @@ class Gradients:
             return []
         return [leaf for leaf in used if leaf.grad is not None and not is_finite(leaf.grad)]
 
+    def squares_may_overflow(self, weights: list[torch.Tensor]) -> bool:
+        """In the weights' dtype, in which an optimizer such as Adam keeps them."""
+        norm = self._norms[-1] if self._norms else 0.0
+        if norm < 255:  # the root of float16's largest
+            return False
+        return not norm < 2.0**63 or any(weight.dtype is torch.float16 for weight in weights)
+
     def scalars(self) -> dict[str, float]:
         found = {}
         if self.losses:

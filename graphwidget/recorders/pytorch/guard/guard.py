@@ -16,7 +16,7 @@ from torch.amp import grad_scaler
 from torch.nn.parameter import is_lazy
 from torch.nn.utils import clip_grad
 
-from graphwidget.analysis.nans.wording import OUTSIDE_WEIGHT
+from graphwidget.analysis.nans.wording import OUTSIDE_WEIGHT, update_of
 from graphwidget.recorders.contract import NUMBER, Alarm, BrokenWeights, Plan, Replay
 from graphwidget.recorders.frameworks import mentioned_by
 from graphwidget.recorders.pytorch import silent_reads
@@ -34,11 +34,12 @@ from graphwidget.recorders.pytorch.guard.snapshots import (
     version_of,
 )
 from graphwidget.recorders.pytorch.guard.tape import Action, Entry, Tape, is_weight, results_of
-from graphwidget.recorders.pytorch.guard.weights import WeightCheck
+from graphwidget.recorders.pytorch.guard.weights import WeightCheck, suits_a_mask
 from graphwidget.recorders.pytorch.recorder import module_behind
+from graphwidget.recorders.pytorch.spoiled_state import spoiled_state_of
 from graphwidget.recorders.pytorch.wrappers import unwrap
 from graphwidget.recorders.tolerance import Tolerance
-from graphwidget.runs.note import Note
+from graphwidget.runs.note import Note, NoteKind
 from graphwidget.runs.training_facts import SKIPPED
 
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
@@ -70,6 +71,8 @@ class TorchGuard:
         self._tolerated: set[Sighting] = set()
         self._excused: set[str] = set()  # the names of the numbers among those
         self._weights = WeightCheck()
+        self._averages = WeightCheck()  # other tensors in a weight's shape, such as its average
+        self._state_spoiled = False
         self._broken: list[BrokenWeights] = []
         self._optimizers: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._number = -1
@@ -90,6 +93,7 @@ class TorchGuard:
         self._reported: set[Sighting] = set()
         self._alarming: list[Sighting] = []
         self._knows_weights = False
+        self._shapes: set[torch.Size] = set()  # of the weights
         self._parts: set[int] = set()  # the root's modules, by the id of their fields
         self._skipped: bool | None = None  # None until the step has tried to update
         self._calls = self._backwards = self._updates = self._passes_at_call = 0
@@ -103,7 +107,10 @@ class TorchGuard:
         if number != self._number + 1:  # A recorded step lay between: look at the model afresh.
             self._trees = {}
             self._weights.forget()
+            self._averages.forget()
         self._number = number
+        self._weights.begin_step()
+        self._averages.begin_step()
         self._interception.install()
 
     def paused(self) -> AbstractContextManager[None]:
@@ -119,6 +126,15 @@ class TorchGuard:
             if not (self._gradients.finite or self._bad_gradients or self._by_hand):
                 self._skipped = True
         self._judge_writes()
+        if (broken := self._averages.judge([])) is not None:
+            self._note_spoiled("a tensor in the shape of a weight", broken.location)
+
+    def _note_spoiled(self, what: str, location: str | None) -> None:
+        """State that has done no harm so far, and may be gone when the recording ends."""
+        if not self._state_spoiled:
+            self._state_spoiled = True
+            text = f"{update_of(self._number, location)} left a NaN or an infinity in {what}."
+            self.notes.append(Note(text[0].upper() + text[1:], NoteKind.SPOILED_STATE))
 
     def _judge_writes(self) -> None:
         """The loop's own. One that updates by hand may also write unseen, so all weights count."""
@@ -208,6 +224,8 @@ class TorchGuard:
             tape.add_results(entry, results)
         tape.copy_shared(entry, results[0][1] if results else None)
         numbers.follow_tests(tape, entry, name, result)
+        if name == "log" and suits_a_mask(result) and not result.requires_grad:
+            entry.gives_mask = ((result == 0) | (result == -math.inf)).all()
         if read or (type(result) is float and not math.isfinite(result)):
             numbers.probe_read(self._probes, entry, args)
         if func == _SET_GRADIENT:
@@ -225,11 +243,19 @@ class TorchGuard:
         return result
 
     def _note_write(self, owners: Iterable[torch.Tensor], arguments: Any, frame: FrameType) -> None:
-        if weights := [one for one in owners if is_weight(one) and _can_be_read(one)]:
+        readable = list(filter(_can_be_read, owners))
+        weights = list(filter(is_weight, readable))
+        averages = [one for one in readable if not is_weight(one) and self._is_like_a_weight(one)]
+        if weights or averages:
             write = self._tape.write_of(arguments, frame)
-            if self._weights.must_judge_before(write):
-                self._judge([])
             self._weights.before_write(weights, write)
+            self._averages.before_write(averages, write)
+
+    def _is_like_a_weight(self, tensor: torch.Tensor) -> bool:
+        if tensor.numel() <= 1 or not tensor.is_floating_point():
+            return False
+        self._shapes = self._shapes or {w.shape for w in self._tape.all_leaves() if _can_be_read(w)}
+        return tensor.shape in self._shapes
 
     def _is_hidden(self, frame: FrameType) -> bool:
         """Inside an autograd.Function, which is taped whole, or inside a torch.func transform."""
@@ -449,6 +475,9 @@ class TorchGuard:
     def after_update(self, optimizer: Any) -> None:
         self._closures.end()
         self._judge(self._updating)
+        risky = not self._state_spoiled and self._gradients.squares_may_overflow(self._updating)
+        if risky and (name := spoiled_state_of(optimizer)):
+            self._note_spoiled(name, None)
 
     def broken_weights(self, before: int | None) -> BrokenWeights | None:
         due = [one for one in self._broken if before is None or one.step < before]

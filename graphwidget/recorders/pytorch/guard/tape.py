@@ -62,6 +62,7 @@ class Entry:
     refills: list[Original] = field(default_factory=list)  # arguments that NumPy may write into
     failed: bool = False
     from_nothing: bool = False  # as a `Slot` is
+    gives_mask: torch.Tensor | bool = False  # it took the log of zeros and ones; not yet read
     leaves: list[torch.Tensor] = field(default_factory=list)  # that were updated or cleared
     finite: bool = True  # whether the update's gradients were
     # Takes the same probes of the replay's result as the guard took of the step's.
@@ -141,22 +142,29 @@ class Tape:
         literal = any(isinstance(part, _FLOAT) and math.isinf(part) for part in parts_of(frozen))
         return Write(user_line(frame), literal, partial(self._brings, frozen))
 
-    def _brings(self, frozen: Any, infinity: float) -> bool:
-        """Whether arguments got it from a literal, or from a tensor that the step only read."""
+    def _brings(self, frozen: Any, weight: torch.Tensor, infinity: float) -> bool:
+        """Whether arguments got it from a literal, or from a tensor that the step only read.
+
+        Another weight counts too: if its infinity is no mask, that weight is reported.
+        """
         parts = list(parts_of(frozen))
         slots = {part for part in parts if isinstance(part, Slot)}
         for entry in reversed(self.entries):
             if entry.action is Action.OP and (own := list(parts_of(entry.arguments))):
                 made = entry.results.values() or [one for one in own[:1] if isinstance(one, Slot)]
                 if slots.intersection(made):  # An op without results wrote into its first argument.
-                    parts += own
+                    parts += [*own, -math.inf] if entry.gives_mask else own
                     slots.update(part for part in own if isinstance(part, Slot))
         given = [part for part in parts if isinstance(part, torch.Tensor)]
-        written = {memory_of(t) for t, _, then in self._given.values() if version_of(t) != then}
+        written = {memory_of(weight)} | {
+            memory_of(tensor)
+            for tensor, _, then in self._given.values()
+            if version_of(tensor) != then and not is_weight(tensor)
+        }
         return any(isinstance(part, _FLOAT) and part == infinity for part in parts) or any(
             infinity in infinite_ends(tensor)
             for tensor in given
-            if not (is_weight(tensor) or memory_of(tensor) in written)
+            if memory_of(tensor) not in written
         )
 
     def _refer_quietly(self, tensor: torch.Tensor) -> Any:
