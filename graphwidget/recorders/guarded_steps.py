@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from graphwidget.analysis.nans.wording import update_of
+from graphwidget.analysis.nans.wording import breakage
 from graphwidget.analysis.watches.monitor import Monitor
 from graphwidget.recorders.contract import NUMBER, Alarm, BrokenWeights, Guard, Replay
 from graphwidget.recorders.votes import Ballot
@@ -98,7 +98,7 @@ class GuardedSteps:
             return []
         if self._broken is not None:  # A replay starts from those weights, and cannot clear them.
             alarm = Alarm("parameter", self._broken.names[0], lasting=True)
-            sentence = _broken_sentence(self._broken)
+            sentence = breakage(*self._broken)
         elif replay.reproduced:
             self.guard.tolerate()
             return []
@@ -160,13 +160,7 @@ class GuardedSteps:
 
 
 def _broken_weights_hit(step: Step | None, number: int, broken: BrokenWeights) -> Hit:
-    return _hit(step, number, Alarm("parameter", broken.names[0]), _broken_sentence(broken))
-
-
-def _broken_sentence(broken: BrokenWeights) -> str:
-    first, *others = broken.names
-    more = f" and {len(others):,} more weight{'s' * (len(others) > 1)}" if others else ""
-    return f"{update_of(broken.step, broken.location)} left a NaN or an infinity in {first}{more}."
+    return _hit(step, number, Alarm("parameter", broken.names[0]), breakage(*broken))
 
 
 def _unexplained_sentence(alarm: Alarm, replay: Replay) -> str:

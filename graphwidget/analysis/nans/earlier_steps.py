@@ -29,6 +29,9 @@ def follow_back(run: Run, harm: Harm) -> tuple[list[Harm], str]:
             return stages, ", written into it during this step"
         if (update := _breaking_update(evidence, origin.tensor)) is not None:
             return stages, f" since {update}"
+        is_weight = evidence.kind(origin.tensor) is Kind.PARAMETER
+        if is_weight and (update := _unplaced_update(evidence.step)):
+            return stages, f" since {update} broke {OUTSIDE_WEIGHT}"
         if not earlier:
             first = min(run.store.scalars().get("checked", ()), default=evidence.step.number)
             began_here = first >= evidence.step.number  # and not with steps that were not recorded
@@ -55,7 +58,7 @@ def _breaking_update(evidence: Evidence, tensor: int) -> str | None:
 
 
 def _unplaced_update(step: Step) -> str | None:
-    """A guarded update that broke a weight such as a soft prompt, which comes in as an input."""
+    """A guarded update that broke a weight such as a soft prompt or a learnt temperature."""
     number, names, location = step.facts.get("broken_weights", (None, (), None))
     return update_of(number, location) if OUTSIDE_WEIGHT in names else None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +80,26 @@ def update_of(step: int, location: str | None) -> str:
     return f"the update of step {step}{by_hand}"
 
 
+def breakage(step: int, names: Sequence[str], location: str | None) -> str:
+    first, *others = names
+    more = f" and {len(others):,} more weight{'s' * (len(others) > 1)}" if others else ""
+    return f"{update_of(step, location)} left a NaN or an infinity in {first}{more}."
+
+
+def _earlier_breakage(harm: Harm, history: str) -> str:
+    """An update that breaks some weights may leave others huge, and those may overflow first."""
+    step = harm.evidence.step
+    number, names, location = step.facts.get("broken_weights", (step.number, (), None))
+    if number == step.number or update_of(number, location) in history:
+        return ""
+    return f" Before that, {breakage(number, names, location)}"
+
+
+def _parameter(link: Phrase) -> list[str | Phrase]:
+    """One outside the model is itself called `parameter`."""
+    return ["a " if link.text == "parameter" else "parameter ", link]
+
+
 def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
     evidence, origin, node = harm.evidence, harm.origin, blamed_node(harm)
     link, action = _link(evidence, node), origin.cause.action
@@ -92,8 +112,8 @@ def _beginning(harm: Harm, history: str) -> list[str | Phrase]:
         detail = history if history.endswith(OUTSIDE_WEIGHT) else rows
         return ["" if link.text == "input" else "input ", link, f" {action}{detail}"]
     if origin.cause.name == "parameter":
-        noun = "parameter " if evidence.columns.kind[node] == Kind.PARAMETER else ""
-        return [noun, link, f" {action}{history}"]
+        subject = _parameter(link) if evidence.columns.kind[node] == Kind.PARAMETER else [link]
+        return [*subject, f" {action}{history}"]
     if origin.cause.name == "masked_row" and (rows_found := masked_rows(evidence, origin.tensor)):
         texts = [str(row[0]) if len(row) == 1 else str(list(row)) for row in rows_found]
         noun = "row" if evidence.op(origin.tensor).family is Family.EXTREME else "softmax row"
@@ -146,7 +166,7 @@ def _victim(harm: Harm) -> list[str | Phrase]:
     owned += [owner for owner, found in owners.items() if found in on_chain]
     if harm.victim == "gradient":
         return ["the gradient of ", _link(evidence, owned[0])] if owned else ["a gradient"]
-    return ["parameter ", _link(evidence, owned[0] if owned else node)]
+    return _parameter(_link(evidence, owned[0] if owned else node))
 
 
 def sentence_of(*stages: Harm, history: str = "") -> Sentence:
@@ -174,4 +194,4 @@ def sentence_of(*stages: Harm, history: str = "") -> Sentence:
         if last.evidence.step.number != first.evidence.step.number
         else ""
     )
-    return Sentence.of([*parts, f"{later}."])
+    return Sentence.of([*parts, f"{later}.", _earlier_breakage(last, history)])

@@ -275,6 +275,33 @@ def test_weights_without_numbers_may_be_written():
     assert run.why().checked and not run.why().found
 
 
+def test_a_broken_weight_of_the_loss_is_dated_to_its_update():
+    model, temperature = Net(), nn.Parameter(torch.ones(()))
+    optimizer = torch.optim.SGD([{"params": [temperature]}, {"params": model.parameters()}], 0.01)
+    with gw.record(model, watch="nan", every=100) as run:
+        for number in run.steps(range(6)):
+            optimizer.param_groups[0]["lr"] = math.nan if number == 3 else 0.01
+            (model(torch.randn(8, 4)) / temperature).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    sentence = run.why().sentence
+    assert "since the update of step 3 broke a weight outside the model" in sentence
+    assert "parameter parameter" not in sentence and "Before that" not in sentence
+
+
+def test_an_update_is_named_when_its_huge_weights_overflow_before_its_broken_ones_are_read():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 3))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with gw.record(model, watch="nan", every=100) as run:
+        for number in run.steps(range(6)):
+            model(torch.randn(8, 4)).square().mean().backward()
+            if number == 3:
+                model[2].bias.grad[0], optimizer.param_groups[0]["lr"] = 1e15, 1e30
+            optimizer.step()
+            optimizer.zero_grad()
+    assert "the update of step 3 left a NaN or an infinity in 2.bias" in run.why().sentence
+
+
 def test_a_broken_soft_prompt_is_not_blamed_on_the_batch():
     model, prompt = Net().requires_grad_(False), nn.Parameter(torch.ones(8, 4))
     optimizer = torch.optim.SGD([prompt], 0.01)
