@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from graphwidget.graph.errors import InvalidArgumentError
@@ -67,9 +68,9 @@ class RecordingCallback:
         if self._session is None or not self._session.watches_harm:
             return
         for name, value in metrics.items():
-            is_loss = "loss" in name.lower() and "best" not in name.lower()  # That starts at inf.
+            is_best = "best" in name.lower()  # That starts at infinity.
             is_number = isinstance(value, float) or getattr(value, "shape", None) == ()
-            if is_loss and is_number and not math.isfinite(value):
+            if is_number and not is_best and not math.isfinite(value):
                 text = (
                     f"The evaluation before step {updates} gave {name} = {float(value)}. "
                     "Evaluation is not recorded: run it under gw.record to find the origin."
@@ -120,10 +121,11 @@ class RecordingCallback:
         method, own = getattr(owner, name), name in vars(owner)
 
         @functools.wraps(method)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
+        def wrapper(_: Any, /, *args: Any, **kwargs: Any) -> Any:
             return around(method, *args, **kwargs)
 
-        setattr(owner, name, wrapper)
+        # A scheduler that is made later takes `step` apart as a bound method.
+        setattr(owner, name, MethodType(wrapper, owner))
         self._patches.append(
             lambda: setattr(owner, name, method) if own else vars(owner).pop(name, None)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
@@ -52,9 +53,25 @@ class LightningCallback(RecordingCallback, *_BASES):  # type: ignore[misc]
         elif self._session is not None:  # Loading and validation may precede the next batch.
             self._session.pause()
 
+    def on_validation_start(self, trainer: Any, module: Any) -> None:
+        self._logged_before = dict(trainer.callback_metrics)
+        self._returned: list[Any] = []
+
+    def on_validation_batch_end(
+        self, trainer: Any, module: Any, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        loss: Any = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        if getattr(loss, "shape", None) == () and hasattr(loss, "detach"):
+            self._returned.append(loss.detach().float())
+
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        if self._session is not None:
-            self._note_evaluation(trainer.callback_metrics, trainer.global_step)
+        before, returned = self._logged_before, self._returned
+        self._logged_before, self._returned = {}, []
+        logged = trainer.callback_metrics.items()
+        metrics = {name: value for name, value in logged if value is not before.get(name)}
+        if returned:
+            metrics.setdefault("loss", sum(returned) / len(returned))
+        self._note_evaluation(metrics, trainer.global_step)
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self._close()  # A last checkpoint is saved after this.

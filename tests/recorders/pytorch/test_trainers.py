@@ -207,6 +207,55 @@ def test_a_nan_in_evaluation_stops_nothing_but_is_no_all_clear(trainer, bad, tmp
     assert why.checked == (bad is None) == ("eval_loss = nan" not in why.sentence)
 
 
+def fit_with_lightning(*callbacks, validate=None):
+    lightning = pytest.importorskip("lightning")
+
+    class Task(lightning.LightningModule):
+        def training_step(self, batch):
+            self.log("unmeasured", math.nan)
+            return self.net(**batch)["loss"]
+
+        def validation_step(self, batch):
+            return validate and validate(self, self.net(**batch)["loss"])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    task = Task()
+    task.net = Regressor()
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = lightning.Trainer(
+        accelerator="cpu", max_epochs=3, callbacks=[*callbacks], enable_checkpointing=False, **quiet
+    )
+    trainer.fit(task, *(torch.utils.data.DataLoader(Examples(4), 2) for _ in range(2)))
+    return trainer
+
+
+VALIDATIONS = {
+    "logged": lambda task, loss: task.log("val/mse", loss),
+    "returned": lambda task, loss: loss,
+    "returned in a dict": lambda task, loss: {"loss": loss},
+}
+
+
+@pytest.mark.parametrize("factor", [1.0, math.nan])
+@pytest.mark.parametrize("way", VALIDATIONS)
+def test_lightnings_validation_is_judged_under_any_name(way, factor):
+    pytest.importorskip("lightning")
+    callback = gw.LightningCallback(watch="nan", every=100)
+    fit_with_lightning(callback, validate=lambda task, loss: VALIDATIONS[way](task, loss * factor))
+    why = callback.run.why()
+    assert why.checked == (factor == 1) == ("The evaluation" not in why.sentence)
+
+
+def test_a_scheduler_may_be_made_in_the_middle_of_a_fit():
+    callbacks = pytest.importorskip("lightning.pytorch.callbacks")
+    averaging = callbacks.StochasticWeightAveraging(0.01, swa_epoch_start=2, device=None)
+    callback = gw.LightningCallback(watch="nan", every=100)
+    assert fit_with_lightning(averaging, callback).global_step == 6
+    assert callback.run.why().checked and nothing_is_installed()
+
+
 def test_lightning_saves_no_broken_model_when_an_op_raises_over_it(tmp_path):
     class Checking(Fragile):
         def forward(self, x, labels):
