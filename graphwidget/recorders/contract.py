@@ -44,12 +44,13 @@ class Recorder(Protocol):
 
 
 NUMBER = "number"  # a victim: one that a training step computed beside its loss, and did not use
+STATE = "state"  # a victim: a buffer, which only later steps read
 
 
 class Alarm(NamedTuple):
     """A NaN or an infinity that a guard saw. Only a replay tells whether it does harm."""
 
-    victim: str  # loss, output, gradient or NUMBER; or spike, for a jump in a curve
+    victim: str  # loss, output, gradient, NUMBER or STATE; or spike, for a jump in a curve
     name: str
     due: bool = True  # False if it may well be harmless, as a gradient that no optimizer was given
     lasting: bool = False  # weights hold it too, so every later step will show it

@@ -16,6 +16,9 @@ from graphwidget.graph.errors import InvalidArgumentError
 from graphwidget.graph.graph import Graph
 from graphwidget.recorders.call_guard import CallGuard
 from graphwidget.recorders.contract import Guard, Plan, Recorder
+from graphwidget.runs.note import Note
+
+StateNote = Callable[[Iterable[Any], list[Note]], Note | None]
 
 _BY_PACKAGE = {"torch": "pytorch", "jax": "jax", "jaxlib": "jax", "flax": "jax", "equinox": "jax"}
 _SEARCHED_OBJECTS = 10_000
@@ -124,11 +127,11 @@ def unrecorded_ops() -> AbstractContextManager[Any]:
     return without
 
 
-def state_check(source: Any) -> Callable[[Iterable[Any]], str | None]:
-    """Later, given the optimizers, it names what has gone bad in a PyTorch source since now."""
+def state_check(source: Any) -> StateNote:
+    """Later, given the optimizers, it notes what has gone bad in a PyTorch source since now."""
     check = import_module(f"{__package__}.pytorch.spoiled_state").StateCheck(source)
-    first_spoiled: Callable[[Iterable[Any]], str | None] = check.first_spoiled
-    return first_spoiled
+    note: StateNote = check.note
+    return note
 
 
 def process_count() -> int:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from graphwidget.analysis.nans.wording import breakage
 from graphwidget.analysis.watches.monitor import Monitor
-from graphwidget.recorders.contract import NUMBER, Alarm, BrokenWeights, Guard, Replay
+from graphwidget.recorders.contract import NUMBER, STATE, Alarm, BrokenWeights, Guard, Replay
 from graphwidget.recorders.votes import Ballot
 from graphwidget.runs.note import Note, NoteKind
 from graphwidget.runs.statistics import non_finite
@@ -21,6 +21,12 @@ def leaves_bad_gradients(step: Step) -> bool:
     if roles.applied or roles.update_skipped:
         return False
     return bool((non_finite(step.stats[list(roles.gradients.values())]) > 0).any())
+
+
+def _spoils_state(step: Step) -> bool:
+    first = step.graph.columns.first_output
+    bad = non_finite(step.stats)
+    return any(bad[new] > max(bad[first[node]], 0) for node, new in step.roles.updates.items())
 
 
 def may_overflow_state(scalars: Mapping[str, float]) -> bool:
@@ -88,7 +94,10 @@ class GuardedSteps:
             self._hits = self._hits or self._spike
             return self._hits
         if step is not None and (
-            self._explained or explained_elsewhere or leaves_bad_gradients(step)
+            self._explained
+            or explained_elsewhere
+            or leaves_bad_gradients(step)
+            or _spoils_state(step)
         ):
             self._keep(step, replay)
             if self._explained or explained_elsewhere:
@@ -98,8 +107,8 @@ class GuardedSteps:
             return []
         if self._broken is not None:  # A replay starts from those weights, and cannot clear them.
             alarm = Alarm("parameter", self._broken.names[0], lasting=True)
-            sentence = breakage(*self._broken)
-        elif replay.reproduced:
+            sentence = _broken_sentence(self._broken)
+        elif replay.reproduced or alarm.victim == STATE:
             self.guard.tolerate()
             return []
         else:
@@ -160,7 +169,11 @@ class GuardedSteps:
 
 
 def _broken_weights_hit(step: Step | None, number: int, broken: BrokenWeights) -> Hit:
-    return _hit(step, number, Alarm("parameter", broken.names[0]), breakage(*broken))
+    return _hit(step, number, Alarm("parameter", broken.names[0]), _broken_sentence(broken))
+
+
+def _broken_sentence(broken: BrokenWeights) -> str:
+    return f"{breakage(*broken)} Record with every=1 for the op behind it."
 
 
 def _unexplained_sentence(alarm: Alarm, replay: Replay) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import TracebackType
@@ -79,7 +79,7 @@ class Session:
         self.watches_harm = monitor.watches_harm
         self.halts_on_harm = monitor.halts and monitor.watches_harm
         self._notes: list[Note] = []
-        self._first_spoiled: Callable[[Iterable[Any]], str | None] | None = None
+        self._state_note: frameworks.StateNote | None = None
 
     def __enter__(self) -> Run:
         if self.entered:
@@ -99,7 +99,7 @@ class Session:
             if guards:
                 self._make_guard()
             if self._monitor.watches_harm and self._framework == "pytorch":
-                self._first_spoiled = frameworks.state_check(self._source)
+                self._state_note = frameworks.state_check(self._source)
             if self.may_loop and self._framework == "pytorch":
                 self._loop.start()
             self._begin()
@@ -182,9 +182,9 @@ class Session:
     def _note_spoiled_state(self) -> None:
         """No step is left to show what the last ones did to the model."""
         optimizers = self._guarded.guard.optimizers if self._guarded else ()
-        if self._first_spoiled and (name := self._first_spoiled(optimizers)):
-            text = f"When the recording ended, {name} held a NaN or an infinity."
-            self._notes.append(Note(text, NoteKind.SPOILED_STATE))
+        told = self._guarded.notes if self._guarded else []
+        if self._state_note and (note := self._state_note(optimizers, told)):
+            self._notes.append(note)
 
     def note_once(self, note: Note) -> None:
         """The first of its kind is kept."""

@@ -14,6 +14,7 @@ class NoteKind(Enum):
     LOST = "lost"  # steps, ranks or passes of a loop that should be in the run are missing from it
     HIT_ELSEWHERE = "hit_elsewhere"  # a hit on another rank stopped this one
     SPOILED_STATE = "spoiled_state"  # a weight, buffer, average or optimizer was not finite
+    MASKED = "masked"  # a trained weight gained -inf, which was taken for a mask
     UNTRACED = "untraced"  # a number was not finite, and no step shows whether that did harm
     BODIES_UNRECORDED = "bodies_unrecorded"  # loops or branches have no values inside
     WIDENED = "widened"  # `dtype` was computed in a wider one

@@ -31,7 +31,7 @@ def follow_back(run: Run, harm: Harm) -> tuple[list[Harm], str]:
             return stages, f" since {update}"
         is_weight = evidence.kind(origin.tensor) is Kind.PARAMETER
         if is_weight and (update := _unplaced_update(evidence.step)):
-            return stages, f" since {update} broke {OUTSIDE_WEIGHT}"
+            return stages, f" since {update}"
         if not earlier:
             first = min(run.store.scalars().get("checked", ()), default=evidence.step.number)
             began_here = first >= evidence.step.number  # and not with steps that were not recorded

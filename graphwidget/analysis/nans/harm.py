@@ -21,6 +21,7 @@ from graphwidget.runs.statistics import non_finite
 from graphwidget.runs.step import Phase, Step
 from graphwidget.runs.training_facts import CALLS
 
+_COUNTING = CARRYING | {Family.FILL, Family.ADD, Family.SUBTRACT, Family.MULTIPLY, Family.REDUCE}
 _CHECK_WINDOW = 200  # nodes; printing a tensor into an error's message runs ops too
 
 
@@ -236,12 +237,35 @@ def _is_placeholder(evidence: Evidence, origin: Origin, chain: list[State]) -> b
     step, last, family = evidence.step, chain[-1].tensor, evidence.op(origin.tensor).family
     if origin.bad is Bad.NAN and family is Family.DIVIDE:
         listed = step.graph.columns.users[last] and _ends_in_a_list(step, last)
-        return bool(listed) and evidence.size(origin.tensor) == 1  # a score of an absent class
+        return bool(listed) and _is_a_ratio_of_counts(evidence, origin.tensor)  # an absent class
     if not (origin.standing is Standing.FILLER or (origin.given and origin.source >= 0)):
         return False
+    if origin.bad is not Bad.NAN and origin.source >= 0 and _stays_a_number(evidence, chain):
+        return True
     first = 0 if family in (Family.MULTIPLY, Family.DIVIDE) else 1  # A literal may spoil a result.
     only_kept = all(_keeps_books(evidence, link.tensor) for link in chain[first:])
     return only_kept and (origin.bad is not Bad.NAN or _is_for_python(step, last))
+
+
+def _stays_a_number(evidence: Evidence, chain: list[State]) -> bool:
+    """As a best loss does in a test of convergence. A label has a batch axis, or meets a loss."""
+    return all(
+        evidence.shape(link.tensor) in ((), (1,))
+        and evidence.op(link.tensor).family is not Family.LOSS
+        for link in chain
+    )
+
+
+def _is_a_ratio_of_counts(evidence: Evidence, tensor: int) -> bool:
+    """Whether it is one number whose divisor was only added up, and so did not underflow to 0."""
+    queue = [t for t in evidence.op(tensor).operands[1:] if t >= 0]
+    for current in queue:
+        op = evidence.op(current)
+        if evidence.inexact(current) and evidence.kind(current) is Kind.OP:
+            if op.family not in _COUNTING:
+                return False
+            queue += [t for t in op.operands if 0 <= t < current and t not in queue]
+    return evidence.size(tensor) == 1
 
 
 def _keeps_books(evidence: Evidence, tensor: int) -> bool:

@@ -59,7 +59,9 @@ def born(evidence: Evidence, state: State) -> Origin:
     literals = evidence.literals(op.node)
     if op.family is Family.FILL or (bad in literals and op.family in CARRYING):
         return _literal(state)
-    if literals and op.family in (Family.ADD, Family.SUBTRACT, Family.MULTIPLY):
+    scaled_quotient = op.family is Family.DIVIDE and len(op.operands) == 3  # as Adam's last op
+    arithmetic = scaled_quotient or op.family in (Family.ADD, Family.SUBTRACT, Family.MULTIPLY)
+    if (literals and arithmetic) or (bad is Bad.NAN and bad in literals):
         cause = Cause("invalid", f"was given {min(literals).text} as an argument")
         if bad is not Bad.NAN:
             return Origin(tensor, bad, cause, Standing.SUSPECT, given=True, mask_like=True)

@@ -29,7 +29,7 @@ _NOUNS = {
 }
 
 # Of the run's notes, those that limit what a diagnosis can vouch for.
-_CAVEATS = (NoteKind.WIDENED, NoteKind.UNOBSERVED, NoteKind.OPTIMISED_NON_FINITE)
+_CAVEATS = (NoteKind.WIDENED, NoteKind.UNOBSERVED, NoteKind.OPTIMISED_NON_FINITE, NoteKind.MASKED)
 
 
 def quiet_sentence(run: Run, recorded: int, guarded: int, warnings: Ledger) -> Sentence:
@@ -45,19 +45,20 @@ def quiet_sentence(run: Run, recorded: int, guarded: int, warnings: Ledger) -> S
         lack = gaps[0].split(". ")[0].rstrip(".")
         rest = f"What is there shows no harm from a NaN or infinity in {steps}."
         return Sentence.of([f"Checked only in part. {lack}. {rest}"])
+    spoiled = [note.text for note in run.notes_of(NoteKind.SPOILED_STATE)]
     if kept := next((row for row in warnings.rows.values() if row["reason"] == survey.KEPT), None):
-        return Sentence.of(
-            [
-                f"A NaN or an infinity stays in a buffer or in optimizer state: see {kept['node']} "
-                f"at step {kept['step']}. It has reached no output, loss or weight in {steps}."
-            ]
-        )
-    spoiled = [note.text for note in run.notes_of(NoteKind.SPOILED_STATE)[:1]]
+        place = f"see {kept['node']} at step {kept['step']}"
+        spoiled = [
+            f"A NaN or an infinity stays in a buffer, an average or optimizer state: {place}."
+        ]
     if untraced := run.notes_of(NoteKind.UNTRACED):
         rest = f"No NaN or infinity reached an output or a training loss in {steps}."
         return Sentence.of([" ".join([untraced[0].text, *spoiled, rest])])
     if spoiled:
-        return Sentence.of([f"{spoiled[0]} It had reached no output or loss in {steps}."])
+        rest = (
+            f"Outputs and losses stayed finite in {steps}, but what reads that state may be wrong."
+        )
+        return Sentence.of([" ".join([*spoiled, rest])])
     return Sentence.of([f"No NaN or infinity did harm in {steps}."])
 
 

@@ -219,13 +219,23 @@ def _loses_nothing(op: Producer) -> bool:
 def _kept_in(evidence: Evidence, holders: set[int]) -> str | None:
     if holders & {*evidence.step.roles.updates.values()}:
         return "a buffer or in optimizer state, which later steps read"
-    lasting = [t for t in holders if evidence.size(t) > 1 and _outlives_the_step(evidence, t)]
-    if lasting:
-        columns = evidence.columns
-        weights = columns.first_output[columns.kind == Kind.PARAMETER].tolist()
-        if not {*map(evidence.shape, weights)}.isdisjoint(map(evidence.shape, lasting)):
-            return "a tensor in the shape of a weight, such as its average"
-    return None
+    lasting = (t for t in holders if evidence.size(t) > 1 and _outlives_the_step(evidence, t))
+    return (
+        "an average of the weights" if any(_is_of_a_weight(evidence, t) for t in lasting) else None
+    )
+
+
+def _is_of_a_weight(evidence: Evidence, tensor: int) -> bool:
+    """Whether it was made of a weight in its own shape. A score for each class is not."""
+    shape, queue, seen = evidence.shape(tensor), [tensor], {tensor}
+    weights = {*evidence.step.roles.updates.values()}
+    for current in queue:
+        if evidence.kind(current) is Kind.PARAMETER or current in weights:
+            return True
+        operands = {t for t in evidence.op(current).operands if t >= 0} - seen
+        seen |= operands
+        queue += [t for t in operands if evidence.shape(t) == shape]
+    return False
 
 
 def _outlives_the_step(evidence: Evidence, tensor: int) -> bool:

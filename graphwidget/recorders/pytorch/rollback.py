@@ -71,7 +71,8 @@ class Rollback:
     def restore(self) -> None:
         for (memory, layout), copy in reversed(self._copies.items()):
             if (tensor := memory.tensor_at(layout)) is not None:
-                tensor.detach().copy_(copy.to_sparse() if tensor.is_sparse else copy)
+                dense = tensor.layout is torch.strided
+                tensor.detach().copy_(copy if dense else copy.to_sparse(layout=tensor.layout))
         for container, contents in self._containers:
             container.clear()
             container.update(contents)

@@ -11,6 +11,7 @@ import torch
 from graphwidget.recorders.pytorch.arrays import readable, unobserved
 from graphwidget.recorders.pytorch.guard.probes import floats_of, infinite_ends, is_finite
 from graphwidget.recorders.pytorch.recorder import module_behind
+from graphwidget.runs.note import Note, NoteKind
 
 _RUNNING_STATISTICS = ("running_mean", "running_var")
 
@@ -68,11 +69,30 @@ class StateCheck:
             for name, tensor in self._state()
             if not (tensor.requires_grad or _is_spoiled(tensor, may_mask=True))
         }
+        self._infinities = self._infinities_now()
+
+    def _infinities_now(self) -> dict[str, float]:
+        return {} if self._model is None else dict(non_finite_state(self._model))
 
     def _state(self) -> Iterable[tuple[str, torch.Tensor]]:
         return () if self._model is None else _state_of(self._model)
 
-    def first_spoiled(self, optimizers: Iterable[Any]) -> str | None:
+    def note(self, optimizers: Iterable[Any], told: list[Note]) -> Note | None:
+        """On what has changed for the worse, unless one of `told` names it."""
+        if name := self._first_spoiled(optimizers):
+            text = f"{name} held a NaN or an infinity."
+            if any(note.text.endswith(text) for note in told):
+                return None
+            return Note(f"When the recording ended, {text}", NoteKind.SPOILED_STATE)
+        for name, count in self._infinities_now().items():
+            if count > self._infinities.get(name, 0):
+                text = (
+                    f"{name} gained -inf, which was taken for a mask. If it is none, it is a fault."
+                )
+                return Note(text, NoteKind.MASKED)
+        return None
+
+    def _first_spoiled(self, optimizers: Iterable[Any]) -> str | None:
         """Names the first tensor that has gone bad. A mask's -inf may appear at any time."""
         for name, tensor in self._state():
             if (_is_learnt(name, tensor) or name in self._sound) and _is_spoiled(

@@ -212,8 +212,9 @@ def test_what_broke_unseen_in_the_last_steps_is_no_all_clear(name, tmp_path):
             model(x * (1e25 if (name, step) == ("0.running_var", 3) else 1)).sum().backward()
             if (name, step) == ("1.weight", 4):
                 model[1].weight.detach().numpy()[0, 1] = math.nan
+    told = "ended, 1.weight held a NaN" if name == "1.weight" else "0/native_batch_norm at step 3"
     for why in (run.why(), gw.load_run(tmp_path / "run").why()):
-        assert why.sentence.startswith(f"When the recording ended, {name} held a NaN")
+        assert told in why.sentence
 
 
 @pytest.mark.parametrize("every", [1, 100])
@@ -476,7 +477,7 @@ def test_an_infinity_that_stays_in_state_is_no_all_clear(every, norm):
             optimizer.zero_grad()
             model(torch.randn(8, 4) * (1e25 if step == 3 else 1)).mean().backward()
             optimizer.step()
-    assert "stays in a buffer or in optimizer state" in run.why().sentence
+    assert "stays in a buffer, an average or optimizer state" in run.why().sentence
 
 
 @pytest.mark.filterwarnings("ignore:.*could not look")
@@ -600,4 +601,4 @@ def test_optimizer_state_that_overflows_in_a_guarded_step_is_seen_at_the_next():
             (model(torch.ones(4)) * (1e30 if step == 2 else 1)).backward()
             optimizer.step()
             optimizer.zero_grad()
-    assert run.step_numbers == (0, 3) and "in optimizer state" in run.why().sentence
+    assert run.step_numbers == (0, 3) and "or optimizer state: see optimizer" in run.why().sentence

@@ -79,6 +79,43 @@ def test_a_literal_nan_that_scales_a_score_is_no_placeholder(every):
     assert why.step == 3 and "literal NaN" in why.sentence
 
 
+@either_way
+def test_a_nan_of_pythons_that_is_wrapped_and_tested_is_seen(every):
+    why, last, _ = watch(every, lambda step: bool(torch.tensor(math.nan if step == 3 else 1.0) < 1))
+    assert (last, why.step) == (3, 3)
+
+
+@either_way
+def test_a_number_is_followed_through_a_chain_of_tests(every):
+    def check(step):
+        number = score(step)
+        (~number.isfinite()).item()
+        number.nan_to_num()
+
+    assert watch(every, check)[0].step == 3
+
+
+@either_way
+def test_a_listed_ratio_whose_divisor_underflowed_is_no_absent_class(every):
+    def metric(step):
+        weights = torch.full((2,), -200.0 * (step == 3)).exp()
+        torch.stack([score(0), weights[0] / weights.sum()]).tolist()
+
+    why, _, _ = watch(every, metric)
+    assert (why.step, why.op) == (3, "div")
+
+
+@pytest.mark.parametrize("way", ["new_tensor", "to"])
+def test_a_scalar_mask_stops_no_step_that_cannot_be_replayed(way):
+    def choose(step):
+        x = torch.vmap(torch.neg)(torch.ones(2))
+        low = x.new_tensor(-math.inf) if way == "new_tensor" else torch.tensor(-math.inf).to(x)
+        torch.where(x > 0, x, low).argmax()
+
+    why, last, _ = watch(100, choose)
+    assert last == 7 and why.checked and not why.found
+
+
 def fill_history(step, stored):
     stored["history"][step] = torch.ones(2).sum()
 
@@ -87,17 +124,25 @@ def fill_fresh_history(step, stored):
     torch.full((3,), math.nan)[1] = torch.ones(2).sum()
 
 
+def absent_score():
+    hits = (torch.arange(4) == 9).float().sum()
+    return hits / (hits + hits)
+
+
 HARMLESS = {
     "mended": lambda step, stored: score(step).nan_to_num().item(),
     "mended together": lambda step, stored: torch.stack([score(0), score(step)]).nanmean().item(),
     "best": lambda step, stored: bool(score(0) < stored["best"] - 1e-3),
+    "best, converged": lambda step, stored: bool((stored["best"] - score(0)).abs() < 1e-9),
+    "best, relative": lambda step, stored: ((stored["best"] - score(0)) / score(0)).item(),
+    "best, perplexity": lambda step, stored: stored["best"].exp().item(),
     "best, read": lambda step, stored: stored["best"].item(),
     "best, reset": lambda step, stored: stored["best"].clone(),
     "best, saved": lambda step, stored: copy.deepcopy({"best": stored["best"]}),
     "history": fill_history,
     "fresh history": fill_fresh_history,
     "stacked history": lambda step, stored: torch.stack([score(0), stored["history"][7]]).tolist(),
-    "absent class": lambda step, stored: torch.stack([score(0), score(0) * 0 / 0]).tolist(),
+    "absent class": lambda step, stored: torch.stack([score(0), absent_score()]).tolist(),
     "placeholder": lambda step, stored: torch.full((), math.nan) * 2,
 }
 
@@ -107,7 +152,8 @@ HARMLESS = {
 def test_placeholders_and_mended_numbers_stop_nothing(every, case):
     stored = {"best": torch.tensor(math.inf), "history": torch.full((8,), math.nan)}
     why, last, replays = watch(every, lambda step: HARMLESS[case](step, stored))
-    assert last == 7 and why.checked and not why.found and replays <= 2
+    assert last == 7 and why.checked and not why.found
+    assert replays <= (2 if case == "absent class" else 1)  # one for each line with a NaN
 
 
 @pytest.mark.parametrize("use", ["mended", "kept", "read"])

@@ -96,6 +96,7 @@ FAULTS = {
         (3, END): lambda job: job.bias.add_(HUGE, alpha=-2e19).add_(MASK),
     },
     "log of counts": {(3, END): lambda job: job.bias.add_(torch.tensor([5.0, 2, 0]).log())},
+    "log of zeros alone": {(3, END): lambda job: job.bias[2:].copy_(torch.zeros(1).abs().log())},
     "write at the start": {(3, START): lambda job: job.bias.add_(HUGE * -2e19)},
     "write at the end": {(3, END): lambda job: job.bias.add_(HUGE, alpha=-2e19)},
 }
@@ -121,6 +122,60 @@ def test_a_mask_may_be_written_between_steps(softmax):
             if number == 2:
                 job.bias.data.add_(MASK)
     assert number == 5 and not run.why().found
+    assert any("0.bias gained -inf" in note for note in run.why().notes)
+
+
+def test_a_mask_from_before_the_recording_gets_no_note():
+    job = Job()
+    job.bias.data.add_(MASK)
+    assert not any("gained" in note for note in job.why(100, {}).notes)
+
+
+def test_a_mask_may_be_written_between_compiled_updates():
+    job = Job()
+
+    @torch.compile(backend="eager")
+    def step(x):
+        job.model(x)[:, :2].square().mean().backward()
+        job.optimizer.step()
+
+    with gw.record(job.model, watch="nan", every=100) as run:
+        for number in range(5):
+            with run.step(number):
+                step(torch.randn(8, 4))
+            if number == 2:
+                job.bias.data.add_(MASK)
+    assert number == 4 and not run.why().found
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_two_weights_do_not_excuse_each_other(sign):
+    job = Job(softmax=False)
+    job.model[1] = nn.Tanh()
+    job.bias.data[2] = sign * 2e38
+    slow = nn.Parameter(job.bias.detach().clone(), requires_grad=False)
+    why = job.why(100, {(3, END): lambda job: job.bias.copy_(slow.add_(job.bias).div_(2))})
+    assert why.found and "the update of step 3 (by hand" in why.sentence
+
+
+def test_an_average_of_many_small_weights_is_read_once(monkeypatch):
+    from graphwidget.recorders.pytorch.guard import norm, probes
+
+    def reads(layers):
+        model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(layers)))
+        average, calls, read = copy.deepcopy(model), [], norm.Norm.read
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        with gw.record(model, watch="nan", every=100) as run, monkeypatch.context() as patch:
+            for number in run.steps(range(3)):
+                if number == 2:
+                    patch.setattr(norm.Norm, "read", lambda self: calls.append(1) or read(self))
+                    patch.setattr(probes, "read", lambda s: calls.append(1) or list(map(float, s)))
+                train(model, optimizer, torch.randn(8, 4))
+                for old, new in zip(average.parameters(), model.parameters(), strict=True):
+                    old.data.mul_(0.9).add_(new.data, alpha=0.1)
+        return len(calls)
+
+    assert 0 < reads(2) == reads(10)
 
 
 @pytest.mark.parametrize("moment", [START, END])
@@ -226,6 +281,73 @@ def test_an_average_in_a_plain_tensor_is_judged_too(every, fate, averaging):
 
 
 @pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.parametrize("write", ["scores", "reset"])
+def test_a_score_for_each_class_is_no_average(every, write):
+    scores, counts = torch.zeros(3), torch.tensor([2.0, 1, 0])
+    writes = {
+        "scores": lambda job: scores.copy_(job.model(torch.ones(2, 4)).sum(0) * counts / counts),
+        "reset": lambda job: scores.fill_(math.nan),
+    }
+    why = Job().why(every, {(3, END): writes[write]})
+    assert scores.isnan().any() and "No NaN or infinity did harm" in why.sentence
+
+
+@pytest.mark.parametrize("every", [1, 100])
+def test_an_average_may_follow_a_mask(every):
+    job = Job()
+    average = job.bias.detach().clone()
+    edits = {(n, END): lambda job: AVERAGINGS["add"](average, job.bias) for n in range(8)}
+    why = job.why(every, edits | {(3, START): by_index})
+    assert average[2] == -math.inf and "No NaN or infinity did harm" in why.sentence
+
+
+@pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.parametrize("rebound", [False, True])
+def test_a_buffer_that_the_forward_pass_breaks_is_traced_to_its_op(every, rebound):
+    class Whitening(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("variance", torch.ones(4))
+            self.register_buffer("mask", MASK.clone())
+
+        def forward(self, x):
+            whitened = x / self.variance.sqrt()
+            variance = (x - x.mean(0)).square().sum(0) / (len(x) - 1)
+            if rebound:
+                self.variance = self.variance.lerp(variance, 0.1)
+            else:
+                self.variance.lerp_(variance, 0.1)
+            return whitened
+
+    model, calls = nn.Sequential(Whitening(), nn.Linear(4, 3)), []
+    model.register_forward_hook(lambda *_: calls.append(1))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with gw.record(model, watch="nan", every=every) as run:
+        for number in run.steps(range(8)):
+            train(model, optimizer, torch.randn(1 if number == 3 else 8, 4))
+    why = run.why()
+    assert (why.step, why.op, why.harm_step) == (3, "div", 4)
+    assert len(calls) == (5 if every == 1 else 7)
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+@pytest.mark.parametrize("rate", [math.nan, math.inf])
+def test_a_bad_learning_rate_is_not_blamed_on_adams_division(foreach, rate):
+    job = Job()
+    job.optimizer = torch.optim.Adam(job.model.parameters(), foreach=foreach)
+    edits = {(3, START): lambda job: job.optimizer.param_groups[0].update(lr=rate)}
+    why = job.why(1, edits)
+    assert why.step == 3 and "as an argument" in why.sentence
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_an_update_that_breaks_a_compressed_weight_is_undone():
+    weight = nn.Parameter(torch.eye(4).to_sparse_csr())
+    why = Job().why(1, {(3, END): lambda job: weight.mul_(1e38).mul_(1e38)})
+    assert why.step == 3 and weight.to_dense().isfinite().all()
+
+
+@pytest.mark.parametrize("every", [1, 100])
 def test_a_temporary_in_the_shape_of_a_weight_is_no_state(every):
     why = Job().why(every, {(3, END): lambda job: (job.bias / 0).mul_(2)})
     assert "No NaN or infinity did harm" in why.sentence
@@ -244,7 +366,8 @@ def test_optimizer_state_that_overflows_in_the_last_steps_is_no_all_clear(outliv
             del optimizer
             gc.collect()
     assert model.weight.isfinite().all()
-    assert "step 3 left a NaN or an infinity in the exp_avg_sq of Adam" in run.why().sentence
+    assert run.why().sentence.count("the exp_avg_sq of Adam held a NaN or an infinity") == 1
+    assert "After the update of step 3" in run.why().sentence
 
 
 def test_state_that_may_be_non_finite_is_not_reported():
@@ -285,7 +408,7 @@ def test_a_broken_weight_of_the_loss_is_dated_to_its_update():
             optimizer.step()
             optimizer.zero_grad()
     sentence = run.why().sentence
-    assert "since the update of step 3 broke a weight outside the model" in sentence
+    assert "holds NaN since the update of step 3" in sentence
     assert "parameter parameter" not in sentence and "Before that" not in sentence
 
 

@@ -16,11 +16,21 @@ _LARGEST_DICT = 1000
 class Slot:
     """A tensor that the step computed. It is not held: a replay computes it again."""
 
-    __slots__ = ("folds", "from_nothing", "last_use", "numbers", "tested", "tests", "value")
+    __slots__ = (
+        "folds",
+        "from_nothing",
+        "last_use",
+        "literal",
+        "numbers",
+        "tested",
+        "tests",
+        "value",
+    )
 
     def __init__(self, *, from_nothing: bool) -> None:
         self.from_nothing = from_nothing  # an empty tensor went into it, so its NaN may be harmless
         self.numbers = False  # it is a single number, or a stack of them
+        self.literal = False  # the number is Python's, so it counts only if it is tested
         self.folds = 0  # how many calls have made other numbers of it
         self.tests: list[Slot] = []  # the numbers that it is a test of
         self.tested = False  # Python has read such a test of it

@@ -17,11 +17,12 @@ from torch.nn.parameter import is_lazy
 from torch.nn.utils import clip_grad
 
 from graphwidget.analysis.nans.wording import OUTSIDE_WEIGHT, update_of
-from graphwidget.recorders.contract import NUMBER, Alarm, BrokenWeights, Plan, Replay
+from graphwidget.recorders.contract import NUMBER, STATE, Alarm, BrokenWeights, Plan, Replay
 from graphwidget.recorders.frameworks import mentioned_by
 from graphwidget.recorders.pytorch import silent_reads
 from graphwidget.recorders.pytorch.arrays import hides_its_data
 from graphwidget.recorders.pytorch.guard import numbers
+from graphwidget.recorders.pytorch.guard.averages import Averages
 from graphwidget.recorders.pytorch.guard.closures import ClosureUpdates
 from graphwidget.recorders.pytorch.guard.gradients import Gradients, gradients_of
 from graphwidget.recorders.pytorch.guard.interception import Arguments, Interception, Keywords
@@ -71,8 +72,7 @@ class TorchGuard:
         self._tolerated: set[Sighting] = set()
         self._excused: set[str] = set()  # the names of the numbers among those
         self._weights = WeightCheck()
-        self._averages = WeightCheck()  # other tensors in a weight's shape, such as its average
-        self._state_spoiled = False
+        self._spoiled: set[str] = set()  # the kinds of state that have been noted
         self._broken: list[BrokenWeights] = []
         self._optimizers: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._number = -1
@@ -80,7 +80,7 @@ class TorchGuard:
         self._reset()
 
     def _reset(self) -> None:
-        self._tape, self._gradients = Tape(), Gradients()
+        self._tape, self._gradients, self._averages = Tape(), Gradients(), Averages()
         self._probes = self._replayed_probes = Probes(self._tolerance.shares)
         self._closures.end()
         self._kept: Tape | None = None  # a long tape that holds the fault; the rest is not needed
@@ -97,6 +97,7 @@ class TorchGuard:
         self._parts: set[int] = set()  # the root's modules, by the id of their fields
         self._skipped: bool | None = None  # None until the step has tried to update
         self._calls = self._backwards = self._updates = self._passes_at_call = 0
+        self._called: dict[int, ModuleTree] = {}  # since their buffers were last looked at
         self._applied = self._by_hand = self._saw_model = self._root_ran = False
 
     @property
@@ -107,10 +108,8 @@ class TorchGuard:
         if number != self._number + 1:  # A recorded step lay between: look at the model afresh.
             self._trees = {}
             self._weights.forget()
-            self._averages.forget()
         self._number = number
         self._weights.begin_step()
-        self._averages.begin_step()
         self._interception.install()
 
     def paused(self) -> AbstractContextManager[None]:
@@ -126,15 +125,14 @@ class TorchGuard:
             if not (self._gradients.finite or self._bad_gradients or self._by_hand):
                 self._skipped = True
         self._judge_writes()
-        if (broken := self._averages.judge([])) is not None:
-            self._note_spoiled("a tensor in the shape of a weight", broken.location)
+        if "average" not in self._spoiled and (write := self._averages.spoiling_write()):
+            self._note_spoiled("average", "an average of the weights", write.location)
 
-    def _note_spoiled(self, what: str, location: str | None) -> None:
+    def _note_spoiled(self, kind: str, what: str, location: str | None) -> None:
         """State that has done no harm so far, and may be gone when the recording ends."""
-        if not self._state_spoiled:
-            self._state_spoiled = True
-            text = f"{update_of(self._number, location)} left a NaN or an infinity in {what}."
-            self.notes.append(Note(text[0].upper() + text[1:], NoteKind.SPOILED_STATE))
+        self._spoiled.add(kind)
+        text = f"After {update_of(self._number, location)}, {what} held a NaN or an infinity."
+        self.notes.append(Note(text, NoteKind.SPOILED_STATE))
 
     def _judge_writes(self) -> None:
         """The loop's own. One that updates by hand may also write unseen, so all weights count."""
@@ -225,7 +223,8 @@ class TorchGuard:
         tape.copy_shared(entry, results[0][1] if results else None)
         numbers.follow_tests(tape, entry, name, result)
         if name == "log" and suits_a_mask(result) and not result.requires_grad:
-            entry.gives_mask = ((result == 0) | (result == -math.inf)).all()
+            kept = result == 0
+            entry.gives_mask = kept.any() & (kept | (result == -math.inf)).all()
         if read or (type(result) is float and not math.isfinite(result)):
             numbers.probe_read(self._probes, entry, args)
         if func == _SET_GRADIENT:
@@ -237,7 +236,10 @@ class TorchGuard:
             numbers.are_computed(tape, name, args, result)
             and frame.f_code.co_filename not in _KEEP_FINITE
         ):
-            numbers.probe_computed(self._probes, self._tape, entry, result, self._excused)
+            literal = numbers.is_literal(tape, name, args)
+            numbers.probe_computed(
+                self._probes, tape, entry, result, self._excused, literal=literal
+            )
         if len(tape.entries) > 10_000:
             self._shorten()
         return result
@@ -365,11 +367,14 @@ class TorchGuard:
         tape, trees = self._tape, [self._tree_of(module) for module in modules]
         for tree in trees:
             tape.add_tree(tree, self._large_state)
+            self._called[id(tree)] = tree
         self._entry = tape.add(Action.MODEL, callee, (args, kwargs), frame)
         self._entry.settings = [(tree, ModuleSettings(tree)) for tree in trees]
         self._entry.failed = True
         if not isinstance(callee, torch.nn.Module):
             self._marks = self._training_marks()
+            # It may hold the update.
+            self._weights.count(leaf for leaf in tape.all_leaves() if leaf.requires_grad)
 
     def _tree_of(self, module: torch.nn.Module) -> ModuleTree:
         module = unwrap(module)
@@ -475,9 +480,9 @@ class TorchGuard:
     def after_update(self, optimizer: Any) -> None:
         self._closures.end()
         self._judge(self._updating)
-        risky = not self._state_spoiled and self._gradients.squares_may_overflow(self._updating)
-        if risky and (name := spoiled_state_of(optimizer)):
-            self._note_spoiled(name, None)
+        risky = self._gradients.squares_may_overflow(self._updating)
+        if risky and "optimizer" not in self._spoiled and (name := spoiled_state_of(optimizer)):
+            self._note_spoiled("optimizer", name, None)
 
     def broken_weights(self, before: int | None) -> BrokenWeights | None:
         due = [one for one in self._broken if before is None or one.step < before]
@@ -508,8 +513,10 @@ class TorchGuard:
         if bad:
             found.append(Sighting("gradient", _gradient_name(self._names_of(bad)[0]), None, "nan"))
         self._alarming = found
+        called, self._called = self._called, {}
+        spoiled = [tree for tree in called.values() if tree.has_spoiled_state()]
         if not found:
-            return None
+            return Alarm(STATE, "a buffer", False) if spoiled else None
         first = min(found, key=_rank)
         harmful = (
             first.victim != "gradient"

@@ -14,6 +14,8 @@ from graphwidget.recorders.pytorch.guard.tape import Entry, Tape, results_of
 
 _HANDS_ON = ("detach", "cpu", "to", "float")
 _MAKES_LITERAL = ("tensor", "as_tensor", "full", "scalar_tensor")
+_MAKES_LITERAL_LIKE = ("new_tensor", "new_full", "full_like")
+_KEEPS_LITERAL = (*_HANDS_ON, "type_as", "cuda", "half", "bfloat16", "double", "clone", "neg")
 
 
 class Place(NamedTuple):
@@ -39,9 +41,16 @@ def are_computed(tape: Tape, name: str, args: tuple[Any, ...], result: Any) -> b
         return bool(result.dim() == 1)
     if name == "__getitem__" and tape.slot_of(args[0]) is None:  # It may be a placeholder.
         return False
-    if name in _MAKES_LITERAL and not tape.slots_used:
-        return False
     return is_number(result) or (name in _HANDS_ON and any(s.numbers for s in tape.slots_used))
+
+
+def is_literal(tape: Tape, name: str, args: tuple[Any, ...]) -> bool:
+    """Whether the op that was taped last only wraps a number of Python's, as for a mask."""
+    if name in _KEEPS_LITERAL:
+        return bool(args and tape.slot_of(args[0]) and tape.slots_used[0].literal)
+    if name in _MAKES_LITERAL_LIKE:
+        return not results_of(args[1:])
+    return name in _MAKES_LITERAL and not tape.slots_used
 
 
 def follow_tests(tape: Tape, entry: Entry, name: str, result: Any) -> None:
@@ -57,7 +66,13 @@ def follow_tests(tape: Tape, entry: Entry, name: str, result: Any) -> None:
 
 
 def probe_computed(
-    probes: Probes, tape: Tape, entry: Entry, number: torch.Tensor, excused: Container[str]
+    probes: Probes,
+    tape: Tape,
+    entry: Entry,
+    number: torch.Tensor,
+    excused: Container[str],
+    *,
+    literal: bool = False,
 ) -> None:
     """It stands in for the numbers that it was made of, unless its line's NaNs are `excused`."""
     if not (number.is_floating_point() or number.is_complex()):
@@ -70,7 +85,7 @@ def probe_computed(
     if (slot := tape.slot_of(number)) is None:
         entry.probe(probes, number)
     else:
-        slot.numbers = True
+        slot.numbers, slot.literal = True, literal
         probes.add_unless_folded(*label, number, slot)
 
 

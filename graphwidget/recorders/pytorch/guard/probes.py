@@ -120,7 +120,9 @@ class Probes:
     def sightings(self) -> list[Sighting]:
         """Those that are not finite."""
         waiting = self._waiting + [
-            one for slot, then, one in self._unused if slot.tested or slot.folds == then
+            one
+            for slot, then, one in self._unused
+            if slot.tested or (slot.folds == then and not slot.literal)
         ]
         self._waiting, self._unused = [], []
         for probe, value in zip(waiting, read([probe[3] for probe in waiting]), strict=True):

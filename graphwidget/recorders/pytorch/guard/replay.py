@@ -32,6 +32,8 @@ from graphwidget.recorders.pytorch.observer import keep_backward_on_this_thread
 from graphwidget.recorders.pytorch.schemas import describe, tensors_in
 from graphwidget.runs.step import Step
 
+_Buffer = tuple[Any, str, torch.Tensor]  # its module's table, its name, and itself
+
 
 class _NoUpdate(torch.optim.Optimizer):
     """Shows the recorder which gradients were about to be applied."""
@@ -112,12 +114,14 @@ class Replayer:
         """`error` is what ended the step."""
         with self._undo:
             self._rewind()
+            buffers = self._copied_buffers()
             self._undo.callback(self.recorder.stop)
             with self._writes, _Alone() if self._alone else ExitStack():
                 self.recorder.begin_step(number)
                 try:
                     with self._autocast:
                         self._play()
+                    _show_spoiled_replacements(buffers)
                 except Exception as raised:
                     if error is None or type(raised) is not type(error):
                         self.error = raised
@@ -132,6 +136,18 @@ class Replayer:
         """State that the step writes into, and that the replay began with as the step left it."""
         copied = {memory_of(original.tensor) for original in self._tape.originals}
         return [one for one in self._writes.written.values() if memory_of(one) not in copied]
+
+    def _copied_buffers(self) -> list[_Buffer]:
+        copied = {memory_of(original.tensor) for original in self._tape.originals}
+        tables = (
+            fields["_buffers"] for tree in self._tape.trees.values() for fields in tree.fields
+        )
+        return [
+            (table, name, buffer)
+            for table in tables
+            for name, buffer in table.items()
+            if buffer is not None and memory_of(buffer) in copied and is_finite(buffer)
+        ]
 
     def _rewind(self) -> None:
         tape, undo = self._tape, self._undo
@@ -294,6 +310,17 @@ def _finished(result: Any) -> Any:
     if isinstance(result, torch.distributed.Work):
         result.wait()
     return result
+
+
+def _show_spoiled_replacements(buffers: list[_Buffer]) -> None:
+    """The next step reads the real step's new buffer. Only a write links this one's to its name."""
+    for table, name, old in buffers:
+        new = table[name] if name in table else None  # noqa: SIM401 (TorchScript's has no `get`)
+        if new is old or new is None or not is_dense(new) or new.shape != old.shape:
+            continue
+        if not (old.is_inference() or unobserved(is_finite, new)):
+            with torch.no_grad():
+                old.copy_(new)
 
 
 def _rebind(tensor: torch.Tensor, data: torch.Tensor) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -14,11 +15,14 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from graphwidget.recorders.pytorch.arrays import has_memory
+from graphwidget.recorders.pytorch.guard.norm import Norm
+from graphwidget.recorders.pytorch.guard.probes import is_finite
 from graphwidget.recorders.pytorch.guard.sharding import trained_tensors
 
 SMALL_BYTES = 2**20  # copied at every step without a thought
 _TABLES = itemgetter("_modules", "_parameters", "_buffers")
 _GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
+_Holder = tuple[dict[str, Any], str]
 
 
 class Modes(NamedTuple):
@@ -131,6 +135,8 @@ class ModuleTree:
             for key, value in holder.items()
             if isinstance(value, torch.Tensor)
         ]
+        self._sound = self._holders
+        self.has_spoiled_state()
         self.generators = [
             value
             for fields in self.fields
@@ -155,8 +161,15 @@ class ModuleTree:
 
     def state(self) -> list[torch.Tensor]:
         """Buffers, and tensors held as plain attributes."""
-        held = (holder[key] for holder, key in self._holders if key in holder)
-        return [t for t in held if isinstance(t, torch.Tensor) and is_dense(t) and has_memory(t)]
+        return _held_by(self._holders)
+
+    def has_spoiled_state(self) -> bool:
+        """Whether small state that was finite when last asked is not. A mask never was."""
+        if not self._sound or math.isfinite(Norm(_small_floats(self._sound)).read()):
+            return False
+        before = self._sound
+        self._sound = [one for one in before if all(map(is_finite, _small_floats([one])))]
+        return len(self._sound) < len(before)
 
     def copy_state(self, large: LargeState) -> list[Original]:
         """Good until the next call. A large tensor is left out unless it was seen to change."""
@@ -183,6 +196,15 @@ class ModuleTree:
             copies.append(copy)
             tensors.append(tensor)
         return self._originals
+
+
+def _held_by(holders: list[_Holder]) -> list[torch.Tensor]:
+    held = (holder[key] for holder, key in holders if key in holder)
+    return [t for t in held if isinstance(t, torch.Tensor) and is_dense(t) and has_memory(t)]
+
+
+def _small_floats(holders: list[_Holder]) -> list[torch.Tensor]:
+    return [t for t in _held_by(holders) if t.is_floating_point() and t.nbytes <= SMALL_BYTES]
 
 
 def _has(fields: dict[str, Any], key: str) -> bool:

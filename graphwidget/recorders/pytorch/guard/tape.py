@@ -62,7 +62,7 @@ class Entry:
     refills: list[Original] = field(default_factory=list)  # arguments that NumPy may write into
     failed: bool = False
     from_nothing: bool = False  # as a `Slot` is
-    gives_mask: torch.Tensor | bool = False  # it took the log of zeros and ones; not yet read
+    gives_mask: torch.Tensor | bool = False  # it took the log of a mask; not yet read
     leaves: list[torch.Tensor] = field(default_factory=list)  # that were updated or cleared
     finite: bool = True  # whether the update's gradients were
     # Takes the same probes of the replay's result as the guard took of the step's.
@@ -140,13 +140,11 @@ class Tape:
         """A write into a weight, whether or not it goes on the tape."""
         frozen = freeze(arguments, self._refer_quietly)
         literal = any(isinstance(part, _FLOAT) and math.isinf(part) for part in parts_of(frozen))
-        return Write(user_line(frame), literal, partial(self._brings, frozen))
+        brings, reads = partial(self._brings, frozen), partial(self._reads_weight, frozen)
+        return Write(user_line(frame), literal, brings, reads)
 
-    def _brings(self, frozen: Any, weight: torch.Tensor, infinity: float) -> bool:
-        """Whether arguments got it from a literal, or from a tensor that the step only read.
-
-        Another weight counts too: if its infinity is no mask, that weight is reported.
-        """
+    def _ingredients(self, frozen: Any) -> list[Any]:
+        """Its parts, and those of the loop's own ops that made them."""
         parts = list(parts_of(frozen))
         slots = {part for part in parts if isinstance(part, Slot)}
         for entry in reversed(self.entries):
@@ -155,8 +153,18 @@ class Tape:
                 if slots.intersection(made):  # An op without results wrote into its first argument.
                     parts += [*own, -math.inf] if entry.gives_mask else own
                     slots.update(part for part in own if isinstance(part, Slot))
+        return parts
+
+    def _reads_weight(self, frozen: Any, shape: torch.Size) -> bool:
+        weights = {memory_of(w) for w in self.all_leaves() if not is_lazy(w) and w.shape == shape}
+        parts = self._ingredients(frozen)
+        return any(isinstance(one, torch.Tensor) and memory_of(one) in weights for one in parts)
+
+    def _brings(self, frozen: Any, suspects: list[torch.Tensor], infinity: float) -> bool:
+        """Whether arguments got it from a literal, a weight, or a tensor that was only read."""
+        parts = self._ingredients(frozen)
         given = [part for part in parts if isinstance(part, torch.Tensor)]
-        written = {memory_of(weight)} | {
+        written = set(map(memory_of, suspects)) | {
             memory_of(tensor)
             for tensor, _, then in self._given.values()
             if version_of(tensor) != then and not is_weight(tensor)
