@@ -64,9 +64,8 @@ class GuardedSteps:
         known = self._lasting and (alarm is None or alarm.lasting)
         self._lasting = known
         self._alarm = None if known or self._hits else alarm
-        self._spike = (
-            [] if alarm or self._hits else self._monitor.spike_in(self._number, self.guard.scalars)
-        )
+        graver = self._hits or self._broken or (alarm and alarm.victim != STATE)
+        self._spike = [] if graver else self._monitor.spike_in(self._number, self.guard.scalars)
         if self._spike:
             self._alarm = Alarm("spike", self._spike[0].name)
         return Ballot(

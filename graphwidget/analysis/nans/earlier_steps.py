@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from graphwidget.analysis.nans.backtracking import Suspects
@@ -29,8 +30,9 @@ def follow_back(run: Run, harm: Harm) -> tuple[list[Harm], str]:
             return stages, ", written into it during this step"
         if (update := _breaking_update(evidence, origin.tensor)) is not None:
             return stages, f" since {update}"
-        is_weight = evidence.kind(origin.tensor) is Kind.PARAMETER
-        if is_weight and (update := _unplaced_update(evidence.step)):
+        if _is_outside_weight(evidence, origin.tensor) and (
+            update := _unplaced_update(evidence.step)
+        ):
             return stages, f" since {update}"
         if not earlier:
             first = min(run.store.scalars().get("checked", ()), default=evidence.step.number)
@@ -55,6 +57,12 @@ def _breaking_update(evidence: Evidence, tensor: int) -> str | None:
     node = evidence.node(tensor)
     broken = any(name in step.graph and step.graph.lookup.node(name) == node for name in names)
     return update_of(number, location) if broken else None
+
+
+def _is_outside_weight(evidence: Evidence, tensor: int) -> bool:
+    """The recorder has no name for one that is in no module of the model."""
+    name = evidence.columns.names[evidence.node(tensor)]
+    return evidence.kind(tensor) is Kind.PARAMETER and bool(re.fullmatch(r"parameter(_\d+)?", name))
 
 
 def _unplaced_update(step: Step) -> str | None:

@@ -21,7 +21,8 @@ from graphwidget.runs.statistics import non_finite
 from graphwidget.runs.step import Phase, Step
 from graphwidget.runs.training_facts import CALLS
 
-_COUNTING = CARRYING | {Family.FILL, Family.ADD, Family.SUBTRACT, Family.MULTIPLY, Family.REDUCE}
+_ROUNDING = ("round", "floor", "ceil", "sign")
+_UNDERFLOWING = (Family.EXP, Family.SOFTMAX)
 _CHECK_WINDOW = 200  # nodes; printing a tensor into an error's message runs ops too
 
 
@@ -250,21 +251,25 @@ def _is_placeholder(evidence: Evidence, origin: Origin, chain: list[State]) -> b
 def _stays_a_number(evidence: Evidence, chain: list[State]) -> bool:
     """As a best loss does in a test of convergence. A label has a batch axis, or meets a loss."""
     return all(
-        evidence.shape(link.tensor) in ((), (1,))
-        and evidence.op(link.tensor).family is not Family.LOSS
+        evidence.shape(link.tensor) == ()
+        and evidence.op(link.tensor).family not in (Family.LOSS, Family.REDUCE)
         for link in chain
     )
 
 
 def _is_a_ratio_of_counts(evidence: Evidence, tensor: int) -> bool:
-    """Whether it is one number whose divisor was only added up, and so did not underflow to 0."""
+    """Whether it is one number whose divisor was made of whole ones, and so did not underflow."""
     queue = [t for t in evidence.op(tensor).operands[1:] if t >= 0]
+    seen = set(queue)
     for current in queue:
-        op = evidence.op(current)
-        if evidence.inexact(current) and evidence.kind(current) is Kind.OP:
-            if op.family not in _COUNTING:
-                return False
-            queue += [t for t in op.operands if 0 <= t < current and t not in queue]
+        op, kind = evidence.op(current), evidence.kind(current)
+        if not evidence.inexact(current) or op.operation in _ROUNDING:
+            continue
+        if kind is Kind.PARAMETER or op.family in _UNDERFLOWING or op.operation == "sigmoid":
+            return False
+        fresh = {t for t in op.operands if t >= 0} - seen
+        seen |= fresh
+        queue += fresh
     return evidence.size(tensor) == 1
 
 

@@ -220,15 +220,18 @@ def _kept_in(evidence: Evidence, holders: set[int]) -> str | None:
     if holders & {*evidence.step.roles.updates.values()}:
         return "a buffer or in optimizer state, which later steps read"
     lasting = (t for t in holders if evidence.size(t) > 1 and _outlives_the_step(evidence, t))
-    return (
-        "an average of the weights" if any(_is_of_a_weight(evidence, t) for t in lasting) else None
-    )
+    kept = any(_is_of_a_weight(evidence, t) for t in lasting)
+    return "a weight's average or state" if kept else None
 
 
 def _is_of_a_weight(evidence: Evidence, tensor: int) -> bool:
-    """Whether it was made of a weight in its own shape. A score for each class is not."""
+    """A score for each class has a bias's shape too, but is not made of it or of its gradient."""
     shape, queue, seen = evidence.shape(tensor), [tensor], {tensor}
-    weights = {*evidence.step.roles.updates.values()}
+    columns, roles = evidence.columns, evidence.step.roles
+    if len(shape or ()) > 1:
+        firsts = columns.first_output[columns.kind == Kind.PARAMETER].tolist()
+        return shape in map(evidence.shape, firsts)
+    weights = {*roles.updates.values(), *roles.gradients.values()}
     for current in queue:
         if evidence.kind(current) is Kind.PARAMETER or current in weights:
             return True

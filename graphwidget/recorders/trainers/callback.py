@@ -70,7 +70,7 @@ class RecordingCallback:
         for name, value in metrics.items():
             is_best = "best" in name.lower()  # That starts at infinity.
             is_number = isinstance(value, float) or getattr(value, "shape", None) == ()
-            if is_number and not is_best and not math.isfinite(value):
+            if is_number and not is_best and _is_non_finite(value):
                 text = (
                     f"The evaluation before step {updates} gave {name} = {float(value)}. "
                     "Evaluation is not recorded: run it under gw.record to find the origin."
@@ -120,7 +120,7 @@ class RecordingCallback:
         """Until training ends, `owner.name(...)` is `around(method, ...)`."""
         method, own = getattr(owner, name), name in vars(owner)
 
-        @functools.wraps(method)
+        @functools.wraps(getattr(method, "__func__", method))
         def wrapper(_: Any, /, *args: Any, **kwargs: Any) -> Any:
             return around(method, *args, **kwargs)
 
@@ -138,3 +138,8 @@ class RecordingCallback:
         with self._stopping():
             return step(*args, **kwargs)
         return None
+
+
+def _is_non_finite(value: Any) -> bool:
+    """NumPy's strings and dates have the shape of a number too."""
+    return bool(value != value or value in (math.inf, -math.inf))

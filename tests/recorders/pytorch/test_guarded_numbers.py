@@ -129,6 +129,31 @@ def absent_score():
     return hits / (hits + hits)
 
 
+def f1_without_hits():
+    precision, recall = (torch.zeros(4).sum() / count for count in (3, 4))
+    return 2 * precision * recall / (precision + recall)
+
+
+def dice_of_an_absent_class():
+    chosen, true = torch.full((4,), -5.0).sigmoid().round(), torch.zeros(4)
+    return 2 * (chosen * true).sum() / (chosen.square().sum() + true.sum())
+
+
+@either_way
+@pytest.mark.parametrize("metric", [f1_without_hits, dice_of_an_absent_class])
+def test_a_listed_score_of_counts_stops_nothing(every, metric):
+    why, last, _ = watch(every, lambda step: torch.stack([score(0), metric()]).tolist())
+    assert last == 7 and why.checked and not why.found
+
+
+@either_way
+@pytest.mark.parametrize("shape", [(), (1,), (2,)])
+def test_an_infinite_label_is_no_best_loss(every, shape):
+    labels = [torch.full(shape, math.inf if step == 3 else 1.0) for step in range(8)]
+    why, _, _ = watch(every, lambda step: (score(0) - labels[step]).square().mean().item())
+    assert why.step == 3
+
+
 HARMLESS = {
     "mended": lambda step, stored: score(step).nan_to_num().item(),
     "mended together": lambda step, stored: torch.stack([score(0), score(step)]).nanmean().item(),

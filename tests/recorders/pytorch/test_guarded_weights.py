@@ -4,7 +4,9 @@ import contextlib
 import copy
 import gc
 import math
+import warnings
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -433,3 +435,129 @@ def test_a_broken_soft_prompt_is_not_blamed_on_the_batch():
             optimizer.param_groups[0]["lr"] = math.nan if number == 3 else 0.01
             train(model, optimizer, prompt + torch.randn(8, 4))
     assert "since the update of step 3 broke a weight outside the model" in run.why().sentence
+
+
+@pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.parametrize("name", ["weight", "bias"])
+def test_a_hand_written_optimizers_state_is_judged(every, name):
+    model = nn.Linear(4, 3)
+    weight = getattr(model, name)
+    squares = torch.zeros_like(weight)
+    with gw.record(model, watch="nan", every=every) as run:
+        for number in run.steps(range(6)):
+            (model(torch.randn(8, 4)).mean() * (1e25 if number == 3 else 1)).backward()
+            with torch.no_grad():
+                squares.mul_(0.99).addcmul_(weight.grad, weight.grad, value=0.01)
+                weight.addcdiv_(weight.grad, squares.sqrt() + 1e-8, value=-0.01)
+            model.zero_grad()
+    sentence = run.why().sentence
+    assert squares.isinf().all() and "average" in sentence and "step 3" in sentence
+
+
+@pytest.mark.parametrize("every", [1, 100])
+def test_a_sum_of_weights_that_is_divided_by_zero_is_no_all_clear(every):
+    job = Job()
+    total = job.model[0].weight.detach().clone()
+    sentence = job.why(every, {(4, END): lambda job: total.div_(0)}).sentence
+    assert "average" in sentence and "step 4" in sentence
+
+
+class Rebinding(nn.Linear):
+    """Makes its buffer anew in each call, with `last` at the end."""
+
+    def __init__(self, first):
+        super().__init__(4, 3)
+        self.register_buffer("scores", first)
+        self.last = None
+
+    def forward(self, x):
+        if self.last is not None:
+            self.scores = torch.tensor([0, 0, self.last])
+        return super().forward(x)
+
+
+def replays_of_rebinding(first, last):
+    model, calls = Rebinding(first), []
+    model.register_forward_hook(lambda *_: calls.append(1))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with gw.record(model, watch="nan", every=100) as run:
+        for number in run.steps(range(6)):
+            model.last = last if number >= 3 else None
+            train(model, optimizer, torch.randn(8, 4))
+    assert number == 5 and not any("raised" in note for note in run.notes)
+    return len(calls) - 6
+
+
+def test_a_mask_that_appears_in_a_buffer_costs_no_replay():
+    assert replays_of_rebinding(torch.zeros(3), -math.inf) == 0
+
+
+def test_a_replay_does_not_write_into_a_read_only_buffer(tmp_path):
+    np.save(tmp_path / "scores.npy", np.zeros(3, "float32"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        first = torch.from_numpy(np.load(tmp_path / "scores.npy", mmap_mode="r"))
+    assert replays_of_rebinding(first, math.nan) == 1
+
+
+def test_a_spike_is_recorded_though_a_buffer_breaks_in_its_step():
+    model = Rebinding(torch.zeros(3))
+    optimizer = torch.optim.SGD(model.parameters(), 1e-5)
+    with gw.record(model, watch="spike", every=1000) as run:
+        for number in run.steps(range(70)):
+            model.last = math.inf if number == 60 else None
+            loss = (model(torch.randn(8, 4)) + 3).square().mean()
+            (loss * (1e3 if number == 60 else 1)).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert number == 60 and list(run.hits["watch"]) == ["spike"] and 60 in run.step_numbers
+
+
+def test_a_weight_whose_memory_was_freed_may_be_rebound():
+    job = Job()
+    job.model.offloaded = nn.Parameter(torch.ones(64, 64), requires_grad=False)
+
+    def reload(job):
+        job.model.offloaded.untyped_storage().resize_(0)
+        job.model.offloaded.data = torch.ones(64, 64)
+
+    why = job.why(100, {(number, END): reload for number in range(1, 8)})
+    assert why.checked and not why.found
+
+
+def test_an_update_that_broke_an_outside_weight_is_not_blamed_for_another():
+    model, temperature = nn.Linear(4, 3), nn.Parameter(torch.ones(()))
+    optimizer = torch.optim.SGD([{"params": [temperature]}, {"params": model.parameters()}], 0.01)
+    with gw.record(model, watch="nan", every=100) as run:
+        for number in run.steps(range(6)):
+            optimizer.param_groups[0]["lr"] = math.nan if number == 3 else 0.01
+            if number == 4:
+                model.bias.detach().numpy()[0] = math.nan
+            (model(torch.randn(8, 4)) / temperature).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    sentence = run.why().sentence
+    assert "bias holds NaN" in sentence and "since the update of step 3" not in sentence
+
+
+def test_a_compiled_metric_does_not_hide_what_a_compiled_update_broke():
+    job, change = Job(softmax=True), torch.zeros(3)
+    job.model.unused = nn.LazyLinear(3)
+    job.model.forward = lambda x: job.model[1](job.model[0](x))
+    job.bias.data.add_(MASK)
+
+    @torch.compile(backend="eager")
+    def update():
+        job.bias.sub_(change * change)
+
+    metric = torch.compile(lambda y: y.sum(), backend="eager")
+    with gw.record(job.model, watch="nan", every=100) as run:
+        for number in run.steps(range(6)):
+            output = job.model(torch.randn(8, 4))
+            output[:, 0].mean().backward()
+            change[1] = 1e30 if number == 3 else 0
+            with torch.no_grad():
+                update()
+                metric(output.detach())
+            job.model.zero_grad()
+    assert run.why().found and "update of step 3" in run.why().sentence

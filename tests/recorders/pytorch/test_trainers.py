@@ -1,10 +1,12 @@
 """The callbacks, under the real trainers."""
 
 import contextlib
+import inspect
 import itertools
 import logging
 import math
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -385,3 +387,17 @@ def test_options_are_checked_before_training_starts(trainer):
         trainer.Callback(every=0)
     with pytest.raises(gw.InvalidArgumentError, match="until training has begun"):
         _ = trainer.Callback().run
+
+
+def test_an_evaluation_may_give_text_and_the_optimizer_keeps_its_signature(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    callback, seen = gw.TrainerCallback(watch="nan", every=100), []
+
+    class Reporting(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, optimizer, **_):
+            seen.extend(inspect.signature(optimizer.step).parameters)
+            metrics = {"worst_class": np.array(["cat"])[0], "error": np.float32("inf")}
+            callback.on_evaluate(args, state, control, metrics=metrics)
+
+    HuggingFace(tmp_path).fit([callback, Reporting()], Examples(8))
+    assert "error = inf" in callback.run.why().sentence and "closure" in seen

@@ -1,4 +1,4 @@
-"""Finds a NaN or an infinity in the averages of weights that a loop keeps in plain tensors."""
+"""Finds a NaN or an infinity in a loop's own averages of weights, or of their gradients."""
 
 from __future__ import annotations
 
@@ -29,7 +29,9 @@ class Averages:
         for tensor, writes in self._written.values():
             if not (found := infinities_in(tensor)):
                 continue
-            averaging = [write for write in writes if write.reads_weight(tensor.shape)]
+            averaging = [
+                one for one in writes if tensor.dim() > 1 or one.reads_weight(tensor.shape)
+            ]
             masked = found > 0 and all(
                 any(write.brings([tensor], end) for write in writes)
                 for end in infinite_ends(tensor)

@@ -87,6 +87,7 @@ class TorchGuard:
         self._entry: Entry | None = None  # of the call that is running
         self._applying: FrameType | None = None  # the call of an autograd.Function
         self._scaled: tuple[int, torch.Tensor] | None = None  # a scaled loss's id, and the loss
+        self._marked: list[torch.Tensor] = []
         self._marks: list[tuple[int, int, int]] = []
         self._updating: list[torch.Tensor] = []
         self._bad_gradients: list[torch.Tensor] = []
@@ -126,7 +127,7 @@ class TorchGuard:
                 self._skipped = True
         self._judge_writes()
         if "average" not in self._spoiled and (write := self._averages.spoiling_write()):
-            self._note_spoiled("average", "an average of the weights", write.location)
+            self._note_spoiled("average", "a weight's average or state", write.location)
 
     def _note_spoiled(self, kind: str, what: str, location: str | None) -> None:
         """State that has done no harm so far, and may be gone when the recording ends."""
@@ -372,9 +373,12 @@ class TorchGuard:
         self._entry.settings = [(tree, ModuleSettings(tree)) for tree in trees]
         self._entry.failed = True
         if not isinstance(callee, torch.nn.Module):
+            self._marked = [leaf for leaf in tape.all_leaves() if not is_lazy(leaf)]
             self._marks = self._training_marks()
+            if self._by_hand:  # What an earlier call broke must not be counted as a mask.
+                self._judge_writes()
             # It may hold the update.
-            self._weights.count(leaf for leaf in tape.all_leaves() if leaf.requires_grad)
+            self._weights.count(leaf for leaf in self._marked if leaf.requires_grad)
 
     def _tree_of(self, module: torch.nn.Module) -> ModuleTree:
         module = unwrap(module)
@@ -387,7 +391,7 @@ class TorchGuard:
         """They change if a backward pass or an update runs."""
         return [
             (version_of(leaf), id(leaf.grad), -1 if leaf.grad is None else leaf.grad._version)
-            for leaf in self._tape.all_leaves()
+            for leaf in self._marked
         ]
 
     def leave(self, result: Any, *, failed: bool) -> None:

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from graphwidget.recorders.contract import Plan
 from graphwidget.recorders.pytorch import make_recorder
-from graphwidget.recorders.pytorch.arrays import unobserved
+from graphwidget.recorders.pytorch.arrays import is_host_shared, unobserved
 from graphwidget.recorders.pytorch.guard.arguments import GradientOf, Slot, thaw
 from graphwidget.recorders.pytorch.guard.probes import Probes, is_finite, is_freed
 from graphwidget.recorders.pytorch.guard.sharding import unreduced_gradients
@@ -318,7 +318,9 @@ def _show_spoiled_replacements(buffers: list[_Buffer]) -> None:
         new = table[name] if name in table else None  # noqa: SIM401 (TorchScript's has no `get`)
         if new is old or new is None or not is_dense(new) or new.shape != old.shape:
             continue
-        if not (old.is_inference() or unobserved(is_finite, new)):
+        # NumPy's memory may be read-only, and an expanded tensor's is shared among its elements.
+        writable = not (old.is_inference() or is_host_shared(old) or 0 in old.stride())
+        if writable and not unobserved(is_finite, new):
             with torch.no_grad():
                 old.copy_(new)
 

@@ -157,7 +157,7 @@ class Tape:
 
     def _reads_weight(self, frozen: Any, shape: torch.Size) -> bool:
         weights = {memory_of(w) for w in self.all_leaves() if not is_lazy(w) and w.shape == shape}
-        parts = self._ingredients(frozen)
+        parts = [p.leaf if isinstance(p, GradientOf) else p for p in self._ingredients(frozen)]
         return any(isinstance(one, torch.Tensor) and memory_of(one) in weights for one in parts)
 
     def _brings(self, frozen: Any, suspects: list[torch.Tensor], infinity: float) -> bool:
@@ -177,7 +177,8 @@ class Tape:
 
     def _refer_quietly(self, tensor: torch.Tensor) -> Any:
         """Without making it part of the replay."""
-        return self.slot_of(tensor) or (tensor if self.leaf_of(tensor) is None else None)
+        leaf = self.leaf_of(tensor)
+        return self.slot_of(tensor) or (tensor if leaf is None else GradientOf(leaf))
 
     def copy_shared(self, entry: Entry, result: torch.Tensor | None) -> None:
         """A staging buffer holds another batch at each use. A data set is not copied whole."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 
+from graphwidget.recorders.pytorch.arrays import has_memory
 from graphwidget.recorders.pytorch.guard.norm import Norm
 from graphwidget.recorders.pytorch.guard.probes import infinite_ends
 from graphwidget.recorders.pytorch.guard.snapshots import is_dense
@@ -25,7 +26,7 @@ class Write(NamedTuple):
     literal: bool  # an infinity is among its own arguments
     # Whether it was given this infinity, by other than these tensors, and did not compute it.
     brings: Callable[[list[torch.Tensor], float], bool]
-    reads_weight: Callable[[torch.Size], bool]  # one of this shape, by way of the loop's own ops
+    reads_weight: Callable[[torch.Size], bool]  # or its gradient, by way of the loop's own ops
 
 
 class Broken(NamedTuple):
@@ -47,7 +48,7 @@ def suits_a_mask(weight: torch.Tensor) -> bool:
 
 def _remember(weight: torch.Tensor) -> torch.Tensor | float:
     """Counting waits for the device, and copying does not."""
-    small = is_dense(weight) and weight.numel() <= _LARGEST_TABLE
+    small = is_dense(weight) and has_memory(weight) and weight.numel() <= _LARGEST_TABLE
     return weight.detach().clone() if small else infinities_in(weight)
 
 
@@ -123,9 +124,8 @@ class WeightCheck:
                     suspects.append(
                         (weight, adding, runs[-1].writes[-1].location if runs else None)
                     )
-        while (
-            True
-        ):  # A weight may hand on a mask once it is cleared, but two cannot clear each other.
+        # A weight may hand on a mask once it is cleared, but two cannot clear each other.
+        while True:
             broken = [weight for weight, _, _ in suspects]
             blamed = [_blame(*suspect, broken) for suspect in suspects]
             if all(blamed):
