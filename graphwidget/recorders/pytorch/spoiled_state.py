@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from graphwidget.recorders.pytorch.arrays import readable, unobserved
-from graphwidget.recorders.pytorch.guard.probes import floats_of, infinite_ends, is_finite
+from graphwidget.recorders.pytorch.guard.probes import floats_of, is_finite, passes_for_a_mask
 from graphwidget.recorders.pytorch.recorder import module_behind
 from graphwidget.runs.note import Note, NoteKind
 
@@ -28,9 +28,9 @@ def _data_of(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def _is_spoiled(tensor: torch.Tensor, *, may_mask: bool) -> bool:
-    if (data := _data_of(tensor)) is None or not (found := unobserved(infinities_in, data)):
+    if (data := _data_of(tensor)) is None or not unobserved(infinities_in, data):
         return False
-    return not (may_mask and found > 0 and unobserved(infinite_ends, data) == [-math.inf])
+    return not (may_mask and unobserved(passes_for_a_mask, data))
 
 
 def _state_of(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:

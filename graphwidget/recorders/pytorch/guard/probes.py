@@ -60,6 +60,11 @@ def infinite_ends(tensor: torch.Tensor) -> list[float]:
     return [] if elements is None else list(filter(math.isinf, read(elements.aminmax())))
 
 
+def passes_for_a_mask(tensor: torch.Tensor) -> bool:
+    """Whether it holds -inf, and neither inf nor a NaN."""
+    return infinite_ends(tensor) == [-math.inf]
+
+
 def is_sharded(tensor: torch.Tensor) -> bool:
     return any(not place.is_replicate() for place in getattr(tensor, "placements", ()))
 

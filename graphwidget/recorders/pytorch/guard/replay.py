@@ -134,11 +134,11 @@ class Replayer:
     @property
     def not_rewound(self) -> list[torch.Tensor]:
         """State that the step writes into, and that the replay began with as the step left it."""
-        copied = {memory_of(original.tensor) for original in self._tape.originals}
+        copied = self._tape.copied_memory()
         return [one for one in self._writes.written.values() if memory_of(one) not in copied]
 
     def _copied_buffers(self) -> list[_Buffer]:
-        copied = {memory_of(original.tensor) for original in self._tape.originals}
+        copied = self._tape.copied_memory()
         tables = (
             fields["_buffers"] for tree in self._tape.trees.values() for fields in tree.fields
         )

@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from graphwidget.recorders.pytorch.arrays import has_memory
 from graphwidget.recorders.pytorch.guard.norm import Norm
-from graphwidget.recorders.pytorch.guard.probes import infinite_ends, is_finite
+from graphwidget.recorders.pytorch.guard.probes import is_finite, passes_for_a_mask
 from graphwidget.recorders.pytorch.guard.sharding import trained_tensors
 
 SMALL_BYTES = 2**20  # copied at every step without a thought
@@ -165,11 +165,11 @@ class ModuleTree:
 
     def has_spoiled_state(self) -> bool:
         """Whether small state that was finite when last asked is not. -inf may be a mask."""
-        if not self._sound or math.isfinite(Norm(_small_floats(self._sound)).read()):
-            return False
         tensors = _small_floats(self._sound)
+        if not tensors or math.isfinite(Norm(tensors).read()):
+            return False
         self._sound = [one for one in self._sound if all(map(is_finite, _small_floats([one])))]
-        return any(not is_finite(one) and infinite_ends(one) != [-math.inf] for one in tensors)
+        return not all(is_finite(one) or passes_for_a_mask(one) for one in tensors)
 
     def copy_state(self, large: LargeState) -> list[Original]:
         """Good until the next call. A large tensor is left out unless it was seen to change."""

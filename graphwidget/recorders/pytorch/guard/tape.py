@@ -244,9 +244,12 @@ class Tape:
             self._copied.add(id(tensor))
         return True
 
+    def copied_memory(self) -> set[int]:
+        return {memory_of(original.tensor) for original in self.originals}
+
     def overwritten(self) -> bool:
         """Whether something that the step read has changed since, and was not copied."""
-        copied = {memory_of(original.tensor) for original in self.originals}
+        copied = self.copied_memory()
         return any(
             version_of(tensor) != version and memory_of(tensor) not in copied
             for tensor, _, version in self._given.values()

@@ -14,7 +14,7 @@ import torch
 
 from graphwidget.recorders.pytorch.arrays import has_memory
 from graphwidget.recorders.pytorch.guard.norm import Norm
-from graphwidget.recorders.pytorch.guard.probes import infinite_ends
+from graphwidget.recorders.pytorch.guard.probes import infinite_ends, passes_for_a_mask
 from graphwidget.recorders.pytorch.guard.snapshots import is_dense
 from graphwidget.recorders.pytorch.spoiled_state import infinities_in
 
@@ -86,7 +86,7 @@ class WeightCheck:
 
     def _meant(self, weight: torch.Tensor, value: torch.Tensor) -> float:
         """Of what was written unseen into a finite weight, only -inf may be a mask."""
-        may_mask = self._held.get(id(weight)) != 0 or infinite_ends(value) == [-math.inf]
+        may_mask = self._held.get(id(weight)) != 0 or passes_for_a_mask(value)
         return infinities_in(value) if may_mask else 0
 
     def before_write(self, weights: list[torch.Tensor], write: Write) -> None:
